@@ -1,0 +1,1 @@
+"""PAML: a photo and a phrase go in, a box comes out."""

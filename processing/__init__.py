@@ -1,0 +1,1 @@
+"""Photos and text to tensors, and outputs to pixels. These files travel with the weights."""

@@ -1,0 +1,143 @@
+"""Open any photo as a person would see it: upright, 8-bit sRGB, on a white background."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from .errors import InputError
+
+MAX_PIXELS = 150_000_000
+QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+
+
+def load_photo(source: Any) -> Image.Image:
+    """Return a path, PIL image, NumPy array or tensor as an upright RGB image."""
+    if isinstance(source, str | os.PathLike):
+        with _opened(source) as image:
+            return _as_displayed(image)
+    if isinstance(source, Image.Image):
+        with _naming_faults(getattr(source, "filename", "") or "the photo"):
+            _check_size(*source.size)
+            return _as_displayed(source)
+    if hasattr(source, "shape"):
+        with _naming_faults("the photo"):
+            return _as_displayed(_from_array(source))
+    raise InputError(
+        f"a photo is a path, a PIL image, a NumPy array or a tensor, not {type(source).__name__}"
+    )
+
+
+def photo_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """Return the upright photo's width and height, from its header."""
+    with _opened(path) as image:
+        width, height = image.size
+        # Pillow turns a TIFF as it opens it.
+        turned = image.format != "TIFF" and _orientation(image) in QUARTER_TURNS
+    return (height, width) if turned else (width, height)
+
+
+def _orientation(image: Image.Image) -> int | None:
+    return image.getexif().get(ExifTags.Base.Orientation)
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    with _naming_faults(os.fspath(path)), warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS decides
+        if os.path.isfile(path) and os.path.getsize(path) == 0:
+            raise ValueError("the file is empty")
+        with Image.open(path) as image:
+            _check_size(*image.size)
+            yield image
+
+
+@contextmanager
+def _naming_faults(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{name}: no such file") from None
+    except UnidentifiedImageError:
+        raise InputError(f"{name}: not an image in a format that Pillow reads") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name}: over the limit of {MAX_PIXELS:,} pixels") from None
+    except (OSError, SyntaxError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or f"truncated or damaged ({error})"
+        raise InputError(f"{name}: {cause}") from None
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width} x {height} is over the limit of {MAX_PIXELS:,} pixels")
+    if width * height == 0:
+        raise ValueError("it has no pixels")
+
+
+def _as_displayed(image: Image.Image) -> Image.Image:
+    profile = image.info.get("icc_profile")
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        straight = image.convert("LA") if image.mode == "La" else image
+        backdrop = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(backdrop, straight.convert("RGBA")).convert("RGB")
+    if profile:
+        image = _to_srgb(image, profile)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info = {}  # so that loading the result again changes nothing
+    return image
+
+
+def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    """Apply an embedded colour profile. Like a viewer, ignore one that is broken."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "sRGB" in ImageCms.getProfileDescription(source):
+            return image
+        target = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, source, target, outputMode="RGB") or image
+    except (OSError, ImageCms.PyCMSError):
+        return image
+
+
+def _from_array(source: Any) -> Image.Image:
+    is_tensor = hasattr(source, "detach")
+    if is_tensor:
+        source = source.detach().cpu()
+        source = (source.float() if source.is_floating_point() else source).numpy()
+    array = np.asarray(source)
+    if array.ndim == 3:
+        first, last = array.shape[0] <= 4, array.shape[2] <= 4
+        if first and (is_tensor or not last):
+            array = array.transpose(1, 2, 0)
+    if array.ndim not in (2, 3) or (array.ndim == 3 and array.shape[2] > 4):
+        raise ValueError(f"shape {array.shape} is not a height, a width and up to 4 channels")
+    _check_size(array.shape[1], array.shape[0])
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    return Image.fromarray(_to_8_bits(array))
+
+
+def _to_8_bits(array: np.ndarray) -> np.ndarray:
+    """Scale from the type's range, or where that says nothing, from the least range that fits."""
+    if array.dtype == np.uint8:
+        return array
+    low, high = float(array.min()), float(array.max())
+    if not 0 <= low <= high < np.inf:
+        raise ValueError(f"its values run from {low:g} to {high:g}; pass unnormalised pixels")
+    if array.dtype.kind == "u" and array.dtype.itemsize == 2:
+        white = 65535.0
+    elif array.dtype.kind in "fb" and high < 1.5:  # resampling overshoots 1 a little
+        white = 1.0
+    else:
+        white = 255.0 if high < 256 else max(65535.0, high)
+    return (array.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)
