@@ -1,0 +1,38 @@
+"""Box formats, and their conversion to pixel xyxy."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .options import FRACTION
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+def to_xyxy(boxes: Floats, box_format: str, sizes: Floats) -> Floats:
+    """Convert (rows, 4) boxes to pixel xyxy at `sizes`, which are (rows, 2) widths and heights."""
+    first, second = boxes[:, :2], boxes[:, 2:]
+    layout = box_format.removesuffix(FRACTION)
+    with np.errstate(invalid="ignore", over="ignore"):  # the checks name such boxes
+        if layout == "xywh":
+            boxes = np.hstack([first, first + second])
+        elif layout == "cxcywh":
+            boxes = np.hstack([first - second / 2, first + second / 2])
+        return boxes * np.tile(sizes, 2) if box_format.endswith(FRACTION) else boxes
+
+
+def corners(box_xywh: Sequence[float]) -> list[float]:
+    x, y, width, height = map(float, box_xywh)
+    return [x, y, x + width, y + height]
+
+
+def merge(boxes_xyxy: Iterable[Sequence[float]]) -> list[float]:
+    """The smallest box around several. A box that is bad is returned, for the checks to name."""
+    boxes = [[float(value) for value in box] for box in boxes_xyxy]
+    for x0, y0, x1, y1 in boxes:
+        if not (x0 <= x1 and y0 <= y1):
+            return [x0, y0, x1, y1]
+    left, top, right, bottom = zip(*boxes, strict=True)
+    return [min(left), min(top), max(right), max(bottom)]

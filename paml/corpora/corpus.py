@@ -1,0 +1,171 @@
+"""Checked rows in the one schema, and what can be done with several corpora."""
+
+import logging
+import os
+import random
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+
+import datasets
+import numpy as np
+import pyarrow as pa
+
+from ..errors import PamlError
+from .catalogue import CUSTOM
+
+logger = logging.getLogger(__name__)
+
+FEATURES = datasets.Features(
+    image=datasets.Value("string"),
+    phrase=datasets.Value("string"),
+    box=datasets.List(datasets.Value("float64")),
+    width=datasets.Value("int32"),
+    height=datasets.Value("int32"),
+    source=datasets.Value("string"),
+)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the checks found, one line for each photo or row."""
+
+    missing_photos: tuple[str, ...] = ()
+    unreadable_photos: tuple[str, ...] = ()
+    bad_rows: tuple[str, ...] = ()
+    clamped_rows: tuple[str, ...] = ()
+
+
+@dataclass
+class Corpus:
+    """Rows of FEATURES. `box` is pixel xyxy of the upright photo, or None with no target.
+
+    annotated: the rows in the annotations, before any were left out.
+    published: the rows in the published whole split, where that is known.
+    """
+
+    rows: datasets.Dataset
+    name: str
+    key: str
+    split: str | None
+    annotated: int
+    terms: str | None = None
+    published: int | None = None
+    findings: Findings = Findings()
+
+    @property
+    def whole(self) -> int:
+        return max(self.annotated, self.published or 0)
+
+    @property
+    def is_subset(self) -> bool:
+        return len(self.rows) < self.whole
+
+    @property
+    def photos(self) -> list[str]:
+        """Each photo's path once, in order of first use."""
+        return list(dict.fromkeys(_column(self, "image")))
+
+    def describe(self) -> str:
+        title = f"{self.name} {self.split}" if self.split else self.name
+        photos = plural(len(self.photos), "photo")
+        if self.is_subset:
+            return f"{title}, a subset: {len(self.rows):,} of {self.whole:,} phrases on {photos}"
+        return f"{title}: {plural(len(self.rows), 'phrase')} on {photos}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_dataset(table: pa.Table) -> datasets.Dataset:
+    # Without a fingerprint, datasets would pickle and hash every row to make one.
+    return datasets.Dataset(table.cast(FEATURES.arrow_schema), fingerprint=uuid.uuid4().hex)
+
+
+def mix(corpora: Sequence[Corpus]) -> Corpus:
+    """One corpus with the rows of several, in order."""
+    if not corpora:
+        raise PamlError("no data to read. Name at least one file, folder or Hub dataset.")
+    if len(corpora) == 1:
+        return corpora[0]
+    keys, splits = {corpus.key for corpus in corpora}, {corpus.split for corpus in corpora}
+    terms = dict.fromkeys(corpus.terms for corpus in corpora if corpus.terms)
+    findings = zip(*(vars(corpus.findings).values() for corpus in corpora), strict=True)
+    return Corpus(
+        rows=as_dataset(pa.concat_tables(map(_arrow, corpora))),
+        name=" and ".join(dict.fromkeys(corpus.name for corpus in corpora)),
+        key=keys.pop() if len(keys) == 1 else CUSTOM,
+        split=splits.pop() if len(splits) == 1 else None,
+        annotated=sum(corpus.annotated for corpus in corpora),
+        terms=" ".join(terms) or None,
+        published=sum(corpus.whole for corpus in corpora),
+        findings=Findings(*(sum(lines, ()) for lines in findings)),
+    )
+
+
+def split_by_photo(corpus: Corpus, fraction: float, seed: int) -> tuple[Corpus, Corpus]:
+    """Hold out a fraction of the photos. Copies of a photo stay on the same side."""
+    if not 0 < fraction < 1:
+        raise PamlError(f"the fraction to hold out must lie between 0 and 1, not {fraction}.")
+    identities = _identify(corpus.photos)
+    photos = list(dict.fromkeys(identities.values()))
+    if len(photos) < 2:
+        raise PamlError(
+            f"{corpus.name}: one photo cannot be split into training and validation. Add photos."
+        )
+    count = min(max(1, round(fraction * len(photos))), len(photos) - 1)
+    held_out = set(random.Random(seed).sample(photos, count))
+    is_held_out = np.array([identities[path] in held_out for path in _column(corpus, "image")])
+
+    def side(chosen: np.ndarray, name: str) -> Corpus:
+        rows = as_dataset(_arrow(corpus).filter(chosen))
+        split = f"{corpus.split} ({name})" if corpus.split else f"({name})"
+        # A part of a subset is a subset: each side keeps its share of what is absent.
+        whole = -(-corpus.whole * len(rows) // len(corpus.rows))
+        return replace(corpus, rows=rows, split=split, annotated=len(rows), published=whole)
+
+    return side(~is_held_out, "training part"), side(is_held_out, "held-out part")
+
+
+def warn_of_shared_photos(train: Corpus, other: Corpus) -> int:
+    """Count the photos of `other` that `train` has too, under any name, and warn of them."""
+    identities = _identify([*train.photos, *other.photos])
+    trained_on = {identities[path] for path in train.photos}
+    shared = sum(identities[path] in trained_on for path in other.photos)
+    if shared:
+        logger.warning(
+            "warning: %s of the %s of %s are also in the training data (%s), "
+            "so its accuracy will be too high.",
+            f"{shared:,}",
+            plural(len(other.photos), "photo"),
+            f"{other.name} {other.split or ''}".strip(),
+            train.name,
+        )
+    return shared
+
+
+def _identify(paths: Sequence[str]) -> Mapping[str, str]:
+    """Map paths to values that are equal for copies of a photo.
+
+    Only files of equal length can be copies, so few are read.
+    """
+    by_length = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        by_length[os.path.getsize(path)].append(path)
+    return {
+        path: sha256(Path(path).read_bytes()).hexdigest() if len(group) > 1 else path
+        for group in by_length.values()
+        for path in group
+    }
+
+
+def _arrow(corpus: Corpus) -> pa.Table:
+    return corpus.rows.with_format("arrow")[:]
+
+
+def _column(corpus: Corpus, name: str) -> list[str]:
+    return list(_arrow(corpus)[name].to_pylist())

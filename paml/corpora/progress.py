@@ -1,0 +1,15 @@
+"""Progress on standard error, for work that turns out to be long."""
+
+import logging
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+
+
+def progress(items: Iterable[Item], description: str, unit: str) -> Iterable[Item]:
+    wanted = logging.getLogger(__name__).isEnabledFor(logging.INFO)
+    disable = None if wanted else True  # None: shown only on a terminal
+    return tqdm(items, description, unit=f" {unit}", delay=2, leave=False, disable=disable)

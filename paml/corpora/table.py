@@ -1,0 +1,69 @@
+"""Rows held as columns, so that a million of them are small and are checked all at once."""
+
+import math
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .boxes import Floats, Mask
+from .source import Row
+
+NO_BOX = (math.nan,) * 4
+NO_SIZE = (math.nan,) * 2
+
+
+@dataclass
+class Table:
+    photo_names: list[str]  # each photo once
+    photo_index: NDArray[np.int64]  # (rows,) into photo_names
+    phrases: list[str]
+    sources: list[str]
+    boxes: Floats  # (rows, 4) as annotated
+    has_box: Mask
+    annotated_sizes: Floats  # (rows, 2), NaN where the annotations do not say
+    faults: dict[int, str]
+
+    def __len__(self) -> int:
+        return len(self.phrases)
+
+
+def collect(rows: Iterable[Row]) -> Table:
+    photos: dict[str, int] = {}
+    phrases: list[str] = []
+    sources: list[str] = []
+    faults: dict[int, str] = {}
+    photo_index, boxes, has_box, sizes = array("q"), array("d"), array("b"), array("d")
+    for index, row in enumerate(rows):
+        phrase = row.phrase.strip()
+        if fault := row.fault or _fault(row, phrase):
+            faults[index] = fault
+        box = None if fault else row.box
+        photo_index.append(photos.setdefault(row.image, len(photos)))
+        phrases.append(phrase)
+        sources.append(row.source)
+        boxes.extend(NO_BOX if box is None else box)
+        has_box.append(box is not None)
+        sizes.extend(row.size or NO_SIZE)
+    return Table(
+        photo_names=list(photos),
+        photo_index=np.array(photo_index, dtype=np.int64),
+        phrases=phrases,
+        sources=sources,
+        boxes=np.array(boxes).reshape(-1, 4),
+        has_box=np.array(has_box, dtype=bool),
+        annotated_sizes=np.array(sizes).reshape(-1, 2),
+        faults=faults,
+    )
+
+
+def _fault(row: Row, phrase: str) -> str | None:
+    if not row.image:
+        return "it names no photo"
+    if not phrase:
+        return "the phrase is empty"
+    if row.box is not None and len(row.box) != 4:
+        return f"the box has {len(row.box)} numbers, not 4"
+    return None
