@@ -69,9 +69,13 @@ def contact_sheet(pictures: Sequence[Image.Image], columns: int = 4) -> Image.Im
     return sheet
 
 
-def save_picture(picture: Image.Image, path: str | Path) -> None:
+def check_picture_name(path: str | Path) -> None:
     if Image.registered_extensions().get(Path(path).suffix.lower()) not in Image.SAVE:
         raise PamlError(f"{path}: not a picture's file name. End it in .png or .jpg.")
+
+
+def save_picture(picture: Image.Image, path: str | Path) -> None:
+    check_picture_name(path)
     with atomic_write(path) as partial:
         picture.save(partial)
 

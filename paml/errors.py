@@ -6,13 +6,19 @@ import sys
 import warnings
 from collections.abc import Callable
 
-from processing.errors import InputError
+from processing.errors import PamlError
+
+__all__ = ["PamlError", "run_command"]
 
 INTERRUPTED = 130
-
-
-class PamlError(InputError):
-    """The message is one line that says where, what, and how to go on."""
+EXTRAS = {
+    "accelerate": "train",
+    "datasets": "train",
+    "evaluate": "train",
+    "pandas": "train",
+    "pyarrow": "train",
+    "skimage": "example",
+}
 
 
 def run_command(command: Callable[[], int | None]) -> int:
@@ -25,10 +31,14 @@ def run_command(command: Callable[[], int | None]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", message)
             return command() or 0
-    except InputError as error:
+    except PamlError as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ModuleNotFoundError as error:
+        if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
+            raise
+        return _fail(f'this needs {error.name}. In the PAML folder, run: pip install ".[{extra}]"')
     except KeyboardInterrupt:
         return INTERRUPTED
     finally:

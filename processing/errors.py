@@ -1,5 +1,8 @@
-"""The error for a photo or phrase that cannot be used."""
+"""The error for whatever the user can mend. It lives here since the processor travels alone."""
 
 
-class InputError(ValueError):
-    """Bad input. The message is one line that names the input and the cause."""
+class PamlError(ValueError):
+    """Bad input. The message is one line that says where, what, and how to go on."""
+
+
+InputError = PamlError

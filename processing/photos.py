@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from .errors import InputError
+from .errors import PamlError
 
 MAX_PIXELS = 150_000_000
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
@@ -28,7 +28,7 @@ def load_photo(source: Any) -> Image.Image:
     if hasattr(source, "shape"):
         with _naming_faults("the photo"):
             return _as_displayed(_from_array(source))
-    raise InputError(
+    raise PamlError(
         f"a photo is a path, a PIL image, a NumPy array or a tensor, not {type(source).__name__}"
     )
 
@@ -62,16 +62,16 @@ def _naming_faults(name: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise InputError(f"{name}: no such file") from None
+        raise PamlError(f"{name}: no such file") from None
     except UnidentifiedImageError:
-        raise InputError(f"{name}: not an image in a format that Pillow reads") from None
+        raise PamlError(f"{name}: not an image in a format that Pillow reads") from None
     except Image.DecompressionBombError:
-        raise InputError(f"{name}: over the limit of {MAX_PIXELS:,} pixels") from None
+        raise PamlError(f"{name}: over the limit of {MAX_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, EOFError) as error:
         cause = getattr(error, "strerror", None) or f"truncated or damaged ({error})"
-        raise InputError(f"{name}: {cause}") from None
+        raise PamlError(f"{name}: {cause}") from None
     except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
+        raise PamlError(f"{name}: {error}") from None
 
 
 def _check_size(width: int, height: int) -> None:

@@ -19,3 +19,26 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real corpora in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A saved tiny model. Copy it before changing it."""
+    from paml.models import save_model
+    from support import tiny_model, tiny_processor
+
+    folder = tmp_path_factory.mktemp("tiny")
+    save_model(tiny_model(), tiny_processor(), folder)
+    return folder
+
+
+@pytest.fixture
+def paml(capsys):
+    """Run the command line in this process. Returns (exit status, stdout, stderr)."""
+    from paml.cli import main
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,1 @@
+"""The models. These files travel with the weights, and import only torch and transformers."""

@@ -1,0 +1,101 @@
+"""Everything that is needed to rebuild a PAML model, apart from its weights."""
+
+from typing import Any, ClassVar
+
+from transformers import AutoConfig, PreTrainedConfig
+
+FORMAT_VERSION = 1
+
+
+class PamlConfig(PreTrainedConfig):
+    """Sizes, ablation switches and loss weights. The defaults are the paper's."""
+
+    model_type = "paml"
+    sub_configs: ClassVar = {"vision_config": AutoConfig, "text_config": AutoConfig}
+    keys_to_ignore_at_inference: ClassVar = ["neighbours", "neighbour_weights"]
+
+    format_version: int = FORMAT_VERSION
+
+    # Encoder. The names and revisions say where the backbones' first weights came from.
+    vision_config: Any = None
+    text_config: Any = None
+    vision_backbone: str | None = None
+    vision_revision: str | None = None
+    text_backbone: str | None = None
+    text_revision: str | None = None
+    grid_size: int = 20
+    fusion_size: int = 768
+    fusion_intermediate_size: int = 3072
+    num_fusion_heads: int = 12
+    num_fusion_layers: int = 6
+    fusion_dropout: float = 0.1
+    num_adapter_layers: int = 0
+    use_absolute_positions: bool = False
+
+    # Discriminative encoder, prototypes and decoder
+    hidden_size: int = 256
+    num_attention_heads: int = 8
+    attention_dropout: float = 0.1
+    use_printed_gaussian: bool = False
+    num_prototypes: int = 2048
+    prototype_size: int = 768
+    num_neighbours: int = 5
+    prototype_update_rate: float = 0.4
+    num_stages: int = 6
+    intermediate_size: int = 2048
+
+    # The switches of Tables 6 to 8
+    use_fusion: bool = True
+    use_discriminative_encoder: bool = True
+    use_prototypes: bool = True
+    use_multi_stage_decoder: bool = True
+    use_gaussian: bool = True
+    use_laplacian: bool = True
+    learn_balance: bool = True
+
+    # Loss
+    l1_loss_weight: float = 5.0
+    giou_loss_weight: float = 2.0
+    dense_loss_weight: float = 0.0
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"this model has format version {self.format_version}, and this code reads up to "
+                f"{FORMAT_VERSION}. Upgrade PAML."
+            )
+        if self.hidden_size % 4 or self.hidden_size % self.num_attention_heads:
+            raise ValueError("hidden_size must be a multiple of 4 and of num_attention_heads")
+        if self.fusion_size % self.num_fusion_heads:
+            raise ValueError("fusion_size must be a multiple of num_fusion_heads")
+        if not 1 <= self.num_neighbours <= self.num_prototypes:
+            raise ValueError("num_neighbours must be between 1 and num_prototypes")
+        self.vision_config = _backbone_config(
+            self.vision_config or {"model_type": "vit", "image_size": 256, "layer_norm_eps": 1e-6}
+        )
+        self.text_config = _backbone_config(
+            self.text_config or {"model_type": "bert", "num_hidden_layers": 6}
+        )
+        super().__post_init__(**kwargs)
+        # `register_for_auto_class` covers one Auto class a model, and no pipeline.
+        self.auto_map = {
+            "AutoConfig": "configuration_paml.PamlConfig",
+            "AutoModel": "modeling_paml.PamlModel",
+            "AutoModelForZeroShotObjectDetection": "modeling_paml.PamlModel",
+        }
+        self.custom_pipelines = {
+            "visual-grounding": {
+                "impl": "pipeline_paml.VisualGroundingPipeline",
+                "pt": ["AutoModel"],
+                "type": "multimodal",
+            }
+        }
+
+
+def _backbone_config(config: PreTrainedConfig | dict[str, Any]) -> PreTrainedConfig:
+    settings = dict(config) if isinstance(config, dict) else config.to_dict()
+    settings.pop("_name_or_path", None)  # it may be a folder on the author's machine
+    return AutoConfig.for_model(settings.pop("model_type"), **settings)
+
+
+PamlConfig.register_for_auto_class()

@@ -1,0 +1,72 @@
+"""The visual discriminative feature encoder (section 3.2): keep what the phrase is about."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from .attention import Attention, per_phrase
+from .configuration_paml import PamlConfig
+from .encoder import Encoding
+from .positions import RelativeAttention
+
+MIN_WIDTH = 1e-2  # keeps σ and b from crossing zero
+
+
+class Relevance(nn.Module):
+    """Weigh each image token by how well it matches the phrase (Eq. 3-5)."""
+
+    def __init__(self, config: PamlConfig) -> None:
+        super().__init__()
+        self.use_printed_gaussian = config.use_printed_gaussian
+        learns_balance = config.use_gaussian and config.use_laplacian and config.learn_balance
+        self.sigma = nn.Parameter(torch.empty(())) if config.use_gaussian else None
+        self.spread = nn.Parameter(torch.empty(())) if config.use_laplacian else None  # b
+        self.balance = nn.Parameter(torch.empty(())) if learns_balance else None  # λ
+
+    def forward(self, similarity: Tensor) -> Tensor:
+        """similarity: cosine in [-1, 1], shape (phrases, cells)."""
+        gap = 1 - similarity
+        curves = []
+        if self.sigma is not None:
+            distance = 1 - similarity.square() if self.use_printed_gaussian else gap.square()
+            curves.append(torch.exp(-distance / (2 * self.sigma.clamp(min=MIN_WIDTH).square())))
+        if self.spread is not None:
+            curves.append(torch.exp(-gap.abs() / self.spread.clamp(min=MIN_WIDTH)))
+        if len(curves) < 2:
+            return curves[0] if curves else similarity
+        gaussian, laplacian = curves
+        balance = 0.5 if self.balance is None else self.balance
+        return balance * gaussian + (1 - balance) * laplacian
+
+
+class DiscriminativeEncoder(GradientCheckpointingLayer):
+    def __init__(self, config: PamlConfig) -> None:
+        super().__init__()
+        size, heads, drop = config.hidden_size, config.num_attention_heads, config.attention_dropout
+        self.match_attention = Attention(size, heads, drop)
+        self.match_image = nn.Linear(size, size)
+        self.match_text = nn.Linear(size, size)
+        self.relevance = Relevance(config)
+        self.guide_attention = Attention(size, heads, drop)
+        self.alpha = nn.Linear(size, size, bias=False)
+        self.beta = nn.Linear(size, size, bias=False)
+        self.context_attention = RelativeAttention(size, heads, drop, config.grid_size)
+        self.image_norm = nn.LayerNorm(size)
+        self.context_norm = nn.LayerNorm(size)
+
+    def forward(self, encoding: Encoding) -> tuple[Tensor, Tensor]:
+        """Return f_disv (phrases, cells, hidden) and the similarity map (phrases, cells)."""
+        image, text, image_mask, text_mask, photo_index = encoding
+
+        matched = self.match_attention(image, text, text_mask, target_index=photo_index)  # Eq. 1
+        directions = per_phrase(F.normalize(self.match_image(image), dim=-1), photo_index)
+        matched = self.match_text(matched)
+        similarity = (matched * directions).sum(-1) / matched.norm(dim=-1).clamp(min=1e-6)  # Eq. 2
+
+        guide = self.guide_attention(image, text, text_mask, target_index=photo_index)
+        modulated = self.alpha(guide) * per_phrase(image, photo_index) + self.beta(guide)  # Eq. 6
+        context = self.context_attention(modulated, image, image_mask, photo_index)  # Eq. 7
+
+        features = per_phrase(self.image_norm(image), photo_index) + self.context_norm(context)
+        return features * self.relevance(similarity)[..., None], similarity  # Eq. 8

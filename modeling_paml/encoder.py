@@ -1,0 +1,109 @@
+"""The ALBEF-style encoder (section 3.1): a vision backbone, a text backbone and fusion layers."""
+
+import inspect
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import MODEL_MAPPING, AutoModel, PreTrainedConfig
+
+from .attention import TransformerLayer, per_phrase
+from .configuration_paml import PamlConfig
+from .positions import sine_positions
+
+
+class Encoding(NamedTuple):
+    """The aligned features. A mask is true on real tokens, and None when all are real."""
+
+    image: Tensor  # f_v, (photos, cells, hidden)
+    text: Tensor  # f_l, (phrases, words, hidden)
+    image_mask: Tensor | None  # (phrases, cells)
+    text_mask: Tensor | None  # (phrases, words)
+    photo_index: Tensor  # (phrases,)
+
+
+class Encoder(nn.Module):
+    def __init__(self, config: PamlConfig) -> None:
+        super().__init__()
+        self.grid_size = config.grid_size
+        self.use_absolute_positions = config.use_absolute_positions
+        vision, text, size = config.vision_config, config.text_config, config.hidden_size
+        self.vision_backbone = AutoModel.from_config(vision, **without_pooler(vision))
+        self.text_backbone = AutoModel.from_config(text, **without_pooler(text))
+        image_size = getattr(vision, "hidden_size", None) or vision.hidden_sizes[-1]
+        resizes = "interpolate_pos_encoding" in _parameters(self.vision_backbone.forward)
+        self.vision_options = {"interpolate_pos_encoding": True} if resizes else {}
+
+        self.fusion_input: nn.Module = nn.Identity()
+        if config.fusion_size != text.hidden_size:
+            self.fusion_input = nn.Linear(text.hidden_size, config.fusion_size)
+        self.fusion_layers = nn.ModuleList(
+            TransformerLayer(
+                config.fusion_size,
+                config.num_fusion_heads,
+                config.fusion_intermediate_size,
+                config.fusion_dropout,
+                image_size if config.use_fusion else None,
+            )
+            for _ in range(config.num_fusion_layers)
+        )
+        self.text_projection = nn.Linear(config.fusion_size, size)
+        self.image_projection = nn.Linear(image_size, size)
+        self.adapter_layers = nn.ModuleList(
+            TransformerLayer(size, config.num_attention_heads, 4 * size, config.attention_dropout)
+            for _ in range(config.num_adapter_layers)
+        )
+
+    def embed_photos(self, pixel_values: Tensor) -> Tensor:
+        """Run the vision backbone. The result is its own grid: (photos, width, rows, columns)."""
+        pixel_values = pixel_values.to(self.vision_backbone.dtype)
+        features = self.vision_backbone(pixel_values, **self.vision_options).last_hidden_state
+        if features.ndim == 4:  # a convolutional backbone
+            return features
+        side = math.isqrt(features.shape[1])  # class and register tokens come first
+        return features[:, -side * side :].mT.unflatten(-1, (side, side))
+
+    def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """Run the text backbone: (phrases, words, width)."""
+        return self.text_backbone(input_ids, attention_mask=attention_mask).last_hidden_state
+
+    def forward(
+        self,
+        photo_features: Tensor,
+        phrase_features: Tensor,
+        pixel_mask: Tensor | None,
+        attention_mask: Tensor | None,
+        photo_index: Tensor,
+    ) -> Encoding:
+        grid = (self.grid_size, self.grid_size)
+        if photo_features.shape[-2:] != grid:
+            photo_features = F.interpolate(photo_features, grid, mode="bilinear")
+        image = photo_features.flatten(2).mT
+        photo_mask = image_mask = None
+        if pixel_mask is not None:
+            photo_mask = F.adaptive_max_pool2d(pixel_mask.to(torch.float32), grid).flatten(1) > 0
+            image_mask = per_phrase(photo_mask, photo_index)
+        text_mask = None if attention_mask is None else attention_mask.bool()
+
+        text = self.fusion_input(phrase_features)
+        for layer in self.fusion_layers:
+            text = layer(text, text_mask, image, image_mask, photo_index)
+
+        image = self.image_projection(image)
+        if self.use_absolute_positions:
+            image = image + sine_positions(grid[0], image.shape[-1], image.device).to(image.dtype)
+        for layer in self.adapter_layers:
+            image = layer(image, photo_mask)
+        return Encoding(image, self.text_projection(text), image_mask, text_mask, photo_index)
+
+
+def without_pooler(config: PreTrainedConfig) -> dict[str, bool]:
+    """The arguments that leave out a backbone's pooler, which would never get a gradient."""
+    has_pooler = "add_pooling_layer" in _parameters(MODEL_MAPPING[type(config)].__init__)
+    return {"add_pooling_layer": False} if has_pooler else {}
+
+
+def _parameters(function: Any) -> list[str]:
+    return list(inspect.signature(function).parameters)

@@ -1,0 +1,31 @@
+"""The training objective. Each loss gives one number a phrase."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .boxes import generalized_iou, to_xyxy
+
+
+def box_loss(
+    stage_boxes_cxcywh: Tensor, truth_cxcywh: Tensor, l1_weight: float, giou_weight: float
+) -> Tensor:
+    """Eq. 16: L1 and GIoU, summed over the stages."""
+    truth_cxcywh = truth_cxcywh[:, None]
+    l1 = (stage_boxes_cxcywh - truth_cxcywh).abs().sum(-1)
+    giou = generalized_iou(to_xyxy(stage_boxes_cxcywh), to_xyxy(truth_cxcywh))
+    return (l1_weight * l1 + giou_weight * (1 - giou)).sum(-1)
+
+
+def dense_logits(similarity: Tensor) -> Tensor:
+    """Read Eq. 2's cosine as the log-odds that a cell lies inside the box."""
+    return 10 * (similarity.float() - 0.3)
+
+
+def dense_loss(logits: Tensor, painted: Tensor, mask: Tensor | None) -> Tensor:
+    """Cross-entropy plus Dice between the map and the painted box, both (phrases, cells)."""
+    real = torch.ones_like(painted) if mask is None else mask.to(painted.dtype)
+    entropy = F.binary_cross_entropy_with_logits(logits, painted, real, reduction="none")
+    predicted, painted = logits.sigmoid() * real, painted * real
+    dice = (2 * (predicted * painted).sum(-1) + 1) / (predicted.sum(-1) + painted.sum(-1) + 1)
+    return entropy.sum(-1) / real.sum(-1) + 1 - dice

@@ -1,0 +1,46 @@
+"""Pretrained backbones as a new model's starting point. Only this file downloads weights."""
+
+from torch import nn
+from transformers import AutoConfig, AutoModel, PreTrainedModel
+
+from .encoder import without_pooler
+
+# Where each part of a fusion layer lies in a layer of BERT.
+BERT_LAYER = {
+    "self_attention.query": "attention.self.query",
+    "self_attention.key": "attention.self.key",
+    "self_attention.value": "attention.self.value",
+    "self_attention.output": "attention.output.dense",
+    "self_norm": "attention.output.LayerNorm",
+    "expand": "intermediate.dense",
+    "contract": "output.dense",
+    "output_norm": "output.LayerNorm",
+}
+# Parts that would never get a gradient, which stops training on several processes.
+UNUSED_PARTS = {
+    "dinov2": {"use_mask_token": False},
+    "siglip_vision_model": {"vision_use_head": False},
+}
+
+
+def load_backbone(name: str) -> PreTrainedModel:
+    """Load a model without its task heads. Of a two-tower model, load the vision tower."""
+    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = getattr(config, "vision_config", config)
+    config.update(UNUSED_PARTS.get(config.model_type, {}))
+    backbone, report = AutoModel.from_pretrained(
+        name, config=config, dtype="float32", output_loading_info=True, **without_pooler(config)
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"{name} lacks {', '.join(sorted(report['missing_keys']))}")
+    return backbone
+
+
+def move_upper_layers(bert: PreTrainedModel, fusion_layers: nn.ModuleList) -> None:
+    """Take BERT's last layers out of it, and start the fusion layers from them."""
+    keep = len(bert.encoder.layer) - len(fusion_layers)
+    for source, target in zip(bert.encoder.layer[keep:], fusion_layers, strict=True):
+        for ours, theirs in BERT_LAYER.items():
+            weights, part = source.get_submodule(theirs).state_dict(), target.get_submodule(ours)
+            part.load_state_dict({name: weights[name] for name in part.state_dict()})
+    del bert.encoder.layer[keep:]

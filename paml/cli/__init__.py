@@ -1,0 +1,20 @@
+"""The `paml` command. Each subcommand imports what it needs only when it runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from ..errors import run_command
+from . import data, export, ground
+
+SUBCOMMANDS = (ground, export, data)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="paml", description="Visual grounding: a photo and a phrase in, a box out."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for subcommand in SUBCOMMANDS:
+        subcommand.add_parser(subparsers)
+    args = parser.parse_args(argv)
+    return run_command(lambda: args.run(args))

@@ -1,0 +1,53 @@
+"""Model files from the Hub, or from its local cache when there is no network."""
+
+import logging
+from pathlib import Path
+
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+
+from .errors import PamlError
+
+logger = logging.getLogger(__name__)
+
+MODEL_FILES = ["*.json", "model*.safetensors", "vocab.txt", "merges.txt", "*.model"]
+COMPLETE = ("config.json", "model.safetensors")
+
+
+def model_folder(name: str | Path, revision: str | None = None) -> Path:
+    """Return the folder `name`, or else that Hub repository's files.
+
+    A pinned revision that is in the cache costs no request.
+    """
+    if Path(name).is_dir():
+        return Path(name)
+    if revision and (cached := _cached(str(name), revision)):
+        return cached
+    try:
+        if revision and not constants.HF_HUB_OFFLINE:
+            logger.info("Downloading %s", name)
+        return _snapshot(str(name), revision)
+    except (HFValidationError, RepositoryNotFoundError):
+        raise PamlError(f"{name}: no such folder, and no such model on the Hub") from None
+    except Exception as error:  # the HTTP client's errors share no base class
+        cause = str(error).partition("\n")[0]
+        raise PamlError(f"{name}: not a folder, and it did not download ({cause})") from None
+
+
+def _cached(name: str, revision: str) -> Path | None:
+    try:
+        folder = _snapshot(name, revision, local_files_only=True)
+    except (OSError, ValueError):
+        return None
+    return folder if all((folder / file).exists() for file in COMPLETE) else None
+
+
+def _snapshot(name: str, revision: str | None, local_files_only: bool = False) -> Path:
+    folder = snapshot_download(
+        name,
+        revision=revision,
+        allow_patterns=MODEL_FILES,
+        ignore_patterns=["*/*"],
+        local_files_only=local_files_only,
+    )
+    return Path(folder)

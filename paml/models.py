@@ -1,0 +1,169 @@
+"""Load and save a model with its processor.
+
+A folder's own code is never run: the installed classes read it.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers import AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from modeling_paml.configuration_paml import PamlConfig
+from modeling_paml.modeling_paml import PamlModel
+from modeling_paml.pretrained import load_backbone
+from processing.image_processing_paml import PamlImageProcessor
+from processing.processing_paml import PamlProcessor
+
+from .downloads import model_folder
+from .errors import PamlError
+
+SHIPPED = Path(__file__).parent / "weights" / "small"
+HEAD_FILE = "head.safetensors"
+BACKBONES = ("encoder.vision_backbone.", "encoder.text_backbone.")
+
+
+def locate(name: str | Path | None) -> Path:
+    """Return the folder of a model: a local one, a Hub id, or by default the shipped one."""
+    return SHIPPED if name is None else model_folder(name)
+
+
+def load_model(name: str | Path | None = None) -> tuple[PamlModel, PamlProcessor]:
+    """Return the model, on the CPU and in eval mode, and its processor."""
+    folder = locate(name)
+    try:
+        with quiet_transformers():
+            config = _read_config(folder)
+            if (folder / HEAD_FILE).exists():
+                return _load_head(folder, config)
+            model, report = PamlModel.from_pretrained(
+                folder,
+                config=config,
+                dtype=torch.float32,
+                use_safetensors=True,
+                ignore_mismatched_sizes=True,  # so that they are reported with the rest
+                output_loading_info=True,
+            )
+            _refuse_partial(
+                report["missing_keys"],
+                report["unexpected_keys"],
+                [key for key, *_ in report["mismatched_keys"]],
+            )
+            return model, _load_processor(folder, folder, config)
+    except (ValueError, OSError, SafetensorError) as error:
+        raise PamlError(f"{name or folder}: {error}") from None
+
+
+def save_model(model: PamlModel, processor: PamlProcessor, folder: Path) -> None:
+    """Write a self-contained folder, with the code that the Auto classes load."""
+    with quiet_transformers(), naming_write_faults(folder):
+        model.save_pretrained(folder)
+        processor.save_pretrained(folder)
+
+
+def save_head(model: PamlModel, processor: PamlProcessor, folder: Path) -> None:
+    """Write a model without its backbones and tokenizer, which its config names on the Hub."""
+    save_file(head_weights(model), folder / HEAD_FILE)
+    model.config.to_json_file(folder / "config.json")
+    processor.to_json_file(folder / "processor_config.json")
+
+
+def head_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {k: v for k, v in model.state_dict().items() if not k.startswith(BACKBONES)}
+
+
+def load_weights(model: nn.Module, weights: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    """Load exactly the `expected` part of the model, or list what does not fit."""
+    common = expected.keys() & weights.keys()
+    reshaped = [key for key in common if expected[key].shape != weights[key].shape]
+    _refuse_partial(expected.keys() - common, weights.keys() - common, reshaped)
+    model.load_state_dict(weights, strict=False)
+
+
+def choose_device(name: str | None) -> torch.device:
+    """Return the named device, or by default a CUDA GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise PamlError(f"device {name} is not available here ({cause}). Try cpu.") from None
+    return device
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide transformers' bars and reports. What they would tell is checked here instead."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    hook = transformers_logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **{**options, "disable": True})
+    )
+    try:
+        yield
+    finally:
+        transformers_logging.set_tqdm_hook(hook)
+        transformers_logging.set_verbosity(verbosity)
+
+
+@contextmanager
+def naming_write_faults(path: Path) -> Iterator[None]:
+    """safetensors reports a full disk with an error of its own."""
+    try:
+        yield
+    except SafetensorError as error:
+        raise OSError(f"{path}: could not be written ({error})") from None
+
+
+def _read_config(folder: Path) -> PamlConfig:
+    settings = _read_json(folder / "config.json")
+    if settings.get("model_type") != PamlConfig.model_type:
+        raise ValueError(f"not a PAML model: its type is {settings.get('model_type')!r}")
+    return PamlConfig.from_dict(settings)
+
+
+def _load_head(folder: Path, config: PamlConfig) -> tuple[PamlModel, PamlProcessor]:
+    vision = model_folder(str(config.vision_backbone), config.vision_revision)
+    text = model_folder(str(config.text_backbone), config.text_revision)
+    with torch.device("meta"):  # every weight is about to be replaced
+        model = PamlModel(config)
+    model.to_empty(device="cpu")
+    model.encoder.vision_backbone = load_backbone(str(vision))
+    model.encoder.text_backbone = load_backbone(str(text))
+    load_weights(model, load_file(folder / HEAD_FILE), head_weights(model))
+    return model.eval(), _load_processor(folder, text, config.text_config)
+
+
+def _load_processor(folder: Path, tokenizer_folder: Path, config: Any) -> PamlProcessor:
+    settings = _read_json(folder / "processor_config.json")
+    if not any((tokenizer_folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
+        raise ValueError("it has no tokenizer.json")  # transformers would make up an empty one
+    return PamlProcessor(
+        PamlImageProcessor.from_dict(settings["image_processor"]),
+        AutoTokenizer.from_pretrained(tokenizer_folder, config=config, trust_remote_code=False),
+        settings["max_length"],
+        settings["add_separator"],
+    )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise ValueError(f"not a model's folder: it has no {path.name}")
+    try:
+        return json.loads(path.read_text("utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{path.name} is damaged ({error})") from None
+
+
+def _refuse_partial(missing: Iterable[str], unused: Iterable[str], reshaped: Iterable[str]) -> None:
+    faults = {"missing": missing, "not in the model": unused, "of another shape": reshaped}
+    listed = [f"{fault}: {', '.join(sorted(keys))}" for fault, keys in faults.items() if keys]
+    if listed:
+        raise PamlError(f"the weights fit only in part; {'; '.join(listed)}")

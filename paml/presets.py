@@ -1,0 +1,125 @@
+"""New, untrained models: the paper's, and one that trains on two cores."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from modeling_paml.configuration_paml import PamlConfig
+from modeling_paml.modeling_paml import PamlModel
+from processing.image_processing_paml import PamlImageProcessor
+from processing.processing_paml import PamlProcessor
+
+from .downloads import model_folder
+from .errors import PamlError
+from .models import quiet_transformers
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Two backbones, how photos are fitted, and where `config` departs from the paper's."""
+
+    vision_backbone: str
+    vision_revision: str | None
+    text_backbone: str
+    text_revision: str | None
+    split_text: bool
+    image_size: int
+    do_pad: bool
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+PRESETS = {
+    "paper": Preset(
+        vision_backbone="google/vit-base-patch16-224",
+        vision_revision="3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+        text_backbone="google-bert/bert-base-uncased",
+        text_revision="86b5e0934494bd15c9632b12f734a8a67f723594",
+        split_text=True,
+        image_size=256,
+        do_pad=True,
+    ),
+    "small": Preset(
+        vision_backbone="facebook/dinov2-small",
+        vision_revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        text_backbone="sentence-transformers/all-MiniLM-L6-v2",
+        text_revision="1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+        split_text=False,
+        image_size=224,
+        do_pad=False,
+        config={
+            "grid_size": 16,
+            "fusion_size": 128,
+            "fusion_intermediate_size": 512,
+            "num_fusion_heads": 4,
+            "num_fusion_layers": 2,
+            "fusion_dropout": 0.0,
+            "num_adapter_layers": 1,
+            "use_absolute_positions": True,
+            "hidden_size": 128,
+            "num_attention_heads": 4,
+            "attention_dropout": 0.0,
+            "num_prototypes": 256,
+            "prototype_size": 128,
+            "num_stages": 3,
+            "intermediate_size": 512,
+            "dense_loss_weight": 4.0,
+        },
+    ),
+}
+
+
+def new_model(preset: str, **changes: Any) -> tuple[PamlModel, PamlProcessor]:
+    """Build a preset on its pretrained backbones. `changes` are Preset or PamlConfig fields."""
+    if preset not in PRESETS:
+        raise PamlError(f"there is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
+    chosen = _changed(PRESETS[preset], changes)
+    vision = model_folder(chosen.vision_backbone, chosen.vision_revision)
+    text = model_folder(chosen.text_backbone, chosen.text_revision)
+    try:
+        with quiet_transformers():
+            model = PamlModel.from_backbones(
+                str(vision),
+                str(text),
+                chosen.split_text,
+                vision_backbone=_hub_id(chosen.vision_backbone),
+                vision_revision=chosen.vision_revision,
+                text_backbone=_hub_id(chosen.text_backbone),
+                text_revision=chosen.text_revision,
+                **chosen.config,
+            )
+    except ValueError as error:
+        raise PamlError(f"preset {preset}: {error}") from None
+
+    statistics = json.loads((vision / "preprocessor_config.json").read_text("utf-8"))
+    image_processor = PamlImageProcessor(
+        chosen.image_size, chosen.do_pad, statistics["image_mean"], statistics["image_std"]
+    )
+    return model, PamlProcessor(image_processor, AutoTokenizer.from_pretrained(text))
+
+
+def _changed(preset: Preset, changes: dict[str, Any]) -> Preset:
+    own = {name: value for name, value in changes.items() if name in vars(preset)}
+    settings = {name: value for name, value in changes.items() if name not in own}
+    check_settings(settings)
+    for side in ("vision", "text"):
+        if f"{side}_backbone" in own:  # the preset's revision belongs to another repository
+            own.setdefault(f"{side}_revision", None)
+    return dataclasses.replace(preset, **{**own, "config": preset.config | settings})
+
+
+def check_settings(settings: dict[str, Any]) -> None:
+    """Refuse what a config would take without a word: unknown names, and wrong types."""
+    for name, value in settings.items():
+        kind = PamlConfig.__annotations__.get(name)
+        if kind not in (int, float, bool):
+            raise PamlError(f"the model has no setting {name!r}. docs/model.md lists them.")
+        if type(value) not in ((int, float) if kind is float else (kind,)) or value < 0:
+            raise PamlError(f"the model's {name} must be {kind.__name__}, not {value!r}")
+
+
+def _hub_id(backbone: str) -> str | None:
+    return None if Path(backbone).is_dir() else backbone

@@ -1,0 +1,1 @@
+"""What the training loop needs around it: recipes, batches, caches and checkpoints."""

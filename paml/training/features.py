@@ -1,0 +1,103 @@
+"""Frozen backbones' outputs, computed once and kept on disk.
+
+A cache's folder is named for the backbone's weights and config and for the processor's settings.
+An entry is named for its photo's bytes or its phrase's tokens. So no stale entry can be read.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import PartialState
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from tqdm import tqdm
+from transformers import PreTrainedModel
+
+from modeling_paml.encoder import Encoder
+from processing.processing_paml import PamlProcessor
+
+from ..digests import file_digest, value_digest, weights_digest
+from ..files import atomic_write, cache_dir
+
+CACHE_VERSION = 1
+# Entries of a backbone's config that say where it came from, and not what it computes.
+PROVENANCE = ("_name_or_path", "architectures", "transformers_version", "dtype")
+
+
+class FeatureCache:
+    """One backbone's outputs, a half-precision file for each photo or phrase."""
+
+    def __init__(self, backbone: PreTrainedModel, settings: Any, keys: dict[str, str]) -> None:
+        config = {k: v for k, v in backbone.config.to_dict().items() if k not in PROVENANCE}
+        identity = value_digest([CACHE_VERSION, weights_digest(backbone), config, settings])
+        self.folder = cache_dir() / "features" / identity[:24]
+        self.keys = keys
+
+    def read(self, items: Sequence[str]) -> Tensor:
+        """Return the items' features as one batch, with zeros after the shorter phrases."""
+        arrays = [np.load(self._path(item), allow_pickle=False) for item in items]
+        return pad_sequence([torch.from_numpy(a) for a in arrays], batch_first=True).float()
+
+    @torch.no_grad()
+    def fill(
+        self, compute: Callable[[list[str]], Iterable[Tensor]], batch_size: int, unit: str
+    ) -> None:
+        """Compute the missing entries, shared among the processes of each machine."""
+        state = PartialState()
+        items = list({key: item for item, key in self.keys.items()}.values())
+        # Batches are cut before looking at the disk: rounding depends on a batch's shape, and a
+        # resumed run must get the features that an unbroken one would.
+        batches = [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
+        batches = batches[state.local_process_index :: _processes_on_this_machine(state)]
+        batches = [batch for batch in batches if not all(self._path(i).exists() for i in batch)]
+        hidden = not batches or not state.is_local_main_process
+        total = sum(map(len, batches))
+        with tqdm(desc=f"Caching {unit}s", total=total, unit=unit, disable=hidden) as progress:
+            for batch in batches:
+                for item, features in zip(batch, compute(batch), strict=True):
+                    if not self._path(item).exists():
+                        with atomic_write(self._path(item)) as partial:
+                            np.save(partial, features.half().cpu().numpy())
+                progress.update(len(batch))
+        state.wait_for_everyone()
+
+    def _path(self, item: str) -> Path:
+        key = self.keys[item]
+        return self.folder / key[:2] / f"{key[2:32]}.npy"
+
+
+def cache_photos(encoder: Encoder, processor: PamlProcessor, paths: Iterable[str]) -> FeatureCache:
+    fit, backbone = processor.image_processor, encoder.vision_backbone
+
+    def compute(batch: list[str]) -> Tensor:
+        return encoder.embed_photos(fit(batch)["pixel_values"].to(backbone.device))
+
+    settings = [fit.image_size, fit.do_pad, fit.image_mean, fit.image_std]
+    cache = FeatureCache(backbone, settings, {path: file_digest(path) for path in sorted(paths)})
+    cache.fill(compute, batch_size=8, unit="photo")
+    return cache
+
+
+def cache_phrases(encoder: Encoder, processor: PamlProcessor, texts: Iterable[str]) -> FeatureCache:
+    backbone = encoder.text_backbone
+
+    def compute(batch: list[str]) -> list[Tensor]:
+        inputs = processor.encode_phrases([batch])
+        ids, mask = (inputs[name].to(backbone.device) for name in ("input_ids", "attention_mask"))
+        features = encoder.embed_phrases(ids, mask)
+        return [row[:length] for row, length in zip(features, mask.sum(-1), strict=True)]
+
+    phrases = sorted(texts)
+    tokens = dict(zip(phrases, processor.tokenize(phrases), strict=True))
+    phrases.sort(key=lambda phrase: len(tokens[phrase]))  # so that a batch has little padding
+    cache = FeatureCache(backbone, None, {p: value_digest(tokens[p]) for p in phrases})
+    cache.fill(compute, batch_size=128, unit="phrase")
+    return cache
+
+
+def _processes_on_this_machine(state: PartialState) -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", state.num_processes))

@@ -1,0 +1,94 @@
+"""`pipeline("visual-grounding")`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from transformers import Pipeline
+
+from .errors import PamlError
+
+Grounded = list[dict[str, Any]]
+
+
+class VisualGroundingPipeline(Pipeline):
+    """For each photo, a list of `{"phrase", "box", "score"}` in phrase order.
+
+    An input is a photo, with `phrases=` beside it, or a row with `image` and `phrases` (or
+    `phrase`). A list of inputs gives a list, and a dataset or a generator gives an iterator.
+    """
+
+    _load_processor = True
+    _load_image_processor = False
+    _load_feature_extractor = False
+    _load_tokenizer = False
+
+    def __call__(
+        self,
+        inputs: Any,
+        phrases: str | Sequence[str] | None = None,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> Grounded | list[Grounded] | Iterator[Grounded]:
+        # The stock batching pads every tensor to one row a photo; here phrases have their own rows.
+        given = self._sanitize_parameters(phrases=phrases, **options)
+        before, after = self._preprocess_params | given[0], self._postprocess_params | given[2]
+
+        def run(batch: list[Any]) -> list[Grounded]:
+            return self.run_single(batch, before, {}, after)
+
+        if not _is_many(inputs):
+            return run([inputs])[0]
+        results = _in_batches(run, inputs, batch_size or self._batch_size or 1)
+        return list(results) if isinstance(inputs, list | tuple) else results
+
+    def _sanitize_parameters(
+        self, phrases: str | Sequence[str] | None = None, threshold: float | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        before = {} if phrases is None else {"phrases": phrases}
+        return before, {}, {} if threshold is None else {"threshold": threshold}
+
+    def preprocess(
+        self, batch: list[Any], phrases: str | Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        rows = [item if isinstance(item, Mapping) else {"image": item} for item in batch]
+        text = []
+        for row in rows:
+            own = row.get("phrases", row.get("phrase")) if phrases is None else phrases
+            if own is None or "image" not in row:
+                raise PamlError("pass a photo with phrases=[...], or rows of image and phrases")
+            text.append([own] if isinstance(own, str) else list(own))
+        return {**self.processor([row["image"] for row in rows], text), "text": text}
+
+    def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        text = inputs.pop("text")
+        return {**self.model(**inputs), "text": text}
+
+    def postprocess(self, outputs: dict[str, Any], threshold: float = 0.0) -> list[Grounded]:
+        results = self.processor.post_process_grounded_object_detection(
+            outputs, threshold, text_labels=outputs["text"]
+        )
+        return [as_records(result) for result in results]
+
+
+def as_records(result: Mapping[str, Any]) -> Grounded:
+    """Turn one photo's post-processed tensors into plain values."""
+    rows = zip(
+        result["text_labels"], result["boxes"].tolist(), result["scores"].tolist(), strict=True
+    )
+    return [{"phrase": phrase, "box": box, "score": score} for phrase, box, score in rows]
+
+
+def _is_many(inputs: Any) -> bool:
+    if hasattr(inputs, "ndim"):
+        return inputs.ndim == 4
+    is_collection = isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")
+    return is_collection and not isinstance(inputs, str | bytes | Mapping)
+
+
+def _in_batches(
+    run: Callable[[list[Any]], list[Grounded]], inputs: Iterable[Any], size: int
+) -> Iterator[Grounded]:
+    remaining = iter(inputs)
+    while batch := list(islice(remaining, size)):
+        yield from run(batch)

@@ -1,0 +1,106 @@
+"""A tiny model and a toy corpus, which need no download."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+ROOT = Path(__file__).resolve().parent.parent
+COLOURS = ("red", "green", "blue", "yellow")
+WORDS = ("the", "a", "square", "dog", "left", "right", ",", ".", *COLOURS)
+TINY_BACKBONE = {
+    "hidden_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+}
+TINY = {
+    "vision_config": {"model_type": "vit", "image_size": 32, "patch_size": 8, **TINY_BACKBONE},
+    "text_config": {
+        "model_type": "bert",
+        "vocab_size": 32,
+        "max_position_embeddings": 64,
+        **TINY_BACKBONE,
+    },
+    "grid_size": 4,
+    "fusion_size": 16,
+    "fusion_intermediate_size": 32,
+    "num_fusion_heads": 2,
+    "num_fusion_layers": 1,
+    "fusion_dropout": 0.0,
+    "hidden_size": 16,
+    "num_attention_heads": 2,
+    "attention_dropout": 0.0,
+    "num_prototypes": 12,
+    "prototype_size": 24,
+    "num_neighbours": 3,
+    "num_stages": 2,
+    "intermediate_size": 32,
+    "dense_loss_weight": 1.0,
+}
+
+
+def tiny_processor(do_pad=True, **settings):
+    from transformers import BertTokenizer
+
+    from processing.image_processing_paml import PamlImageProcessor
+    from processing.processing_paml import PamlProcessor
+
+    tokens = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS)
+    tokenizer = BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+    return PamlProcessor(PamlImageProcessor(32, do_pad), tokenizer, **settings)
+
+
+def tiny_model(seed=0, **settings):
+    """A random model in eval mode, whose bank has seen one batch."""
+    import torch
+
+    from modeling_paml.configuration_paml import PamlConfig
+    from modeling_paml.modeling_paml import PamlModel
+
+    torch.manual_seed(seed)
+    model = PamlModel(PamlConfig(**TINY | settings))
+    with torch.no_grad():
+        model.train()(torch.randint(5, 17, (4, 5)), torch.randn(4, 3, 32, 32))
+    return model.eval()
+
+
+def squares(seed, size=(96, 64)):
+    """A photo with a coloured square in each half, and its {phrase: box}."""
+    rng = random.Random(seed)
+    photo, boxes = Image.new("RGB", size, "grey"), {}
+    width, height = size[0] // 2, size[1]
+    for half, colour in enumerate(rng.sample(COLOURS, 2)):
+        side = round(min(width, height) * rng.uniform(0.6, 0.9))
+        x, y = half * width + rng.randint(0, width - side), rng.randint(0, height - side)
+        ImageDraw.Draw(photo).rectangle((x, y, x + side - 1, y + side - 1), fill=colour)
+        boxes[f"the {colour} square"] = [x, y, x + side, y + side]
+    return photo, boxes
+
+
+def write_squares(folder, seeds, name="boxes.jsonl"):
+    """Write one photo a seed, and a JSON Lines file of their boxes. Return that file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for seed in seeds:
+        photo, boxes = squares(seed)
+        photo.save(folder / f"{seed}.png")
+        kept = list(boxes.items())[: 1 if seed % 3 == 0 else 2]
+        rows += [{"image": f"{seed}.png", "phrase": phrase, "box": box} for phrase, box in kept]
+    (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / name
+
+
+def run_python(*arguments, env=None, cwd=ROOT, check=True):
+    """Run a real process, and show its errors if it fails."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert not check or result.returncode == 0, result.stderr[-3000:]
+    return result
