@@ -1,0 +1,100 @@
+"""The figures of one evaluation, and the file that keeps them beside the weights they belong to."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..corpora.catalogue import CUSTOM
+from ..errors import PamlError
+from ..files import write_json
+
+logger = logging.getLogger(__name__)
+
+RESULTS_FILE = "results.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """Figures on one split. They are rounded already, so show them as they are.
+
+    description: one line that names the data, and says if it is a subset or was trained on.
+    count: the phrases that were scored.
+    accuracy, accuracy_75: percent of phrases with an IoU above 0.5 and above 0.75.
+    interval: the 95% interval of `accuracy`, or None where there is only one photo.
+    mean_iou: from 0 to 1.
+    by_size: `count` and `accuracy` (None with no boxes) for small, medium and large boxes.
+    no_target: phrases that were left out because they have no box.
+    unanswered: phrases that another tool gave no box for. They are among the misses.
+    data_digest: a fingerprint of the rows, which tells apart two files of one name.
+    """
+
+    corpus_key: str
+    corpus_name: str
+    split: str | None
+    description: str
+    is_subset: bool
+    count: int
+    photos: int
+    accuracy: float
+    interval: tuple[float, float] | None
+    accuracy_75: float
+    mean_iou: float
+    by_size: dict[str, dict[str, Any]] = field(default_factory=dict)
+    no_target: int = 0
+    unanswered: int = 0
+    is_training_data: bool = False
+    data_digest: str = ""
+
+
+def read_results(folder: Path, digest: str) -> list[Result]:
+    """Return the results stored in a model's folder, which must be those of its weights."""
+    path = folder / RESULTS_FILE
+    if not path.exists():
+        return []
+    weights, results = _read(path)
+    if weights != digest:
+        raise PamlError(
+            f"{path}: these results are of other weights. Run paml evaluate again, or delete it."
+        )
+    return results
+
+
+def store_result(folder: Path, digest: str, result: Result) -> None:
+    """Add a result, in place of an earlier one on the same data and split."""
+    path = folder / RESULTS_FILE
+    weights, earlier = _read(path) if path.exists() else (digest, [])
+    if weights != digest:
+        logger.warning("note: %s held results of other weights, which are dropped", path)
+        earlier = []
+    results = {_subject(each): asdict(each) for each in [*earlier, result]}
+    record = {"format_version": FORMAT_VERSION, "weights": digest, "results": [*results.values()]}
+    write_json(path, record)
+
+
+def _subject(result: Result) -> tuple[Any, ...]:
+    """What a result is about. A trial on a subset never displaces a whole split's result."""
+    if result.corpus_key == CUSTOM:
+        return result.corpus_name, result.split, result.data_digest
+    return result.corpus_key, result.split, result.is_subset
+
+
+def _read(path: Path) -> tuple[str, list[Result]]:
+    try:
+        record = json.loads(path.read_text("utf-8"))
+        version = record["format_version"]
+        if version <= FORMAT_VERSION:
+            return record["weights"], [_from_record(each) for each in record["results"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise PamlError(f"{path}: damaged ({error}). Delete it, and evaluate again.") from None
+    raise PamlError(f"{path}: format version {version} is newer than this code. Upgrade PAML.")
+
+
+def _from_record(record: dict[str, Any]) -> Result:
+    for name in ("count", "photos", "accuracy", "accuracy_75", "mean_iou"):
+        if type(record[name]) not in (int, float):
+            raise ValueError(f"{name} is not a number")
+    interval = record["interval"]
+    return Result(**{**record, "interval": tuple(interval) if interval else None})
