@@ -1,9 +1,18 @@
 """`paml data`: check annotations, or look at them, before training."""
 
 import argparse
+import json
+from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..corpora import BOX_FORMATS, ReadOptions
+from ..errors import PamlError
+
+if TYPE_CHECKING:
+    from ..corpora import Corpus
+
+LINES_SHOWN = 10
 
 
 def add_read_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,4 +42,89 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    pass
+    parser = subparsers.add_parser("data", help="check annotations, or draw them")
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    check = actions.add_parser("check", help="count phrases and photos, and list the problems")
+    preview = actions.add_parser("preview", help="draw the boxes on a contact sheet")
+    for action in (check, preview):
+        action.add_argument("data", nargs="+", metavar="DATA", help="file, folder or Hub dataset")
+        add_read_arguments(action)
+
+    check.add_argument("--split", help="the split to check (default: each one)")
+    check.add_argument("--json", action="store_true", help="print every finding as JSON")
+    check.set_defaults(run=run_check)
+
+    preview.add_argument("--split", help="the split to draw")
+    preview.add_argument(
+        "--out", default="preview.jpg", metavar="PICTURE", help="default: %(default)s"
+    )
+    preview.add_argument("--count", type=int, default=12, help="photos (default: %(default)s)")
+    preview.add_argument("--seed", type=int, default=0, help="another seed draws other photos")
+    preview.set_defaults(run=run_preview)
+
+
+def run_check(args: argparse.Namespace) -> None:
+    from ..corpora import list_splits, load_corpus, warn_of_shared_photos
+    from ..corpora.loading import BadRowsError
+
+    corpora, errors = [], []
+    for data in args.data:
+        splits = [args.split] if args.split else list_splits(data)
+        for split in splits or [args.split]:
+            try:
+                corpora.append(load_corpus(data, split, read_options(args)))
+            except BadRowsError as error:
+                corpora.append(error.corpus)
+                errors.append(error)
+
+    for train in (corpus for corpus in corpora if corpus.split == "train"):
+        for other in corpora:
+            if other.split not in (None, "train", "trainval"):
+                warn_of_shared_photos(train, other)
+    if args.json:
+        print(json.dumps({"ok": not errors, "corpora": list(map(_summary, corpora))}, indent=2))
+    else:
+        print("\n".join(map(_report, corpora)))
+    if errors:
+        raise errors[0]
+
+
+def run_preview(args: argparse.Namespace) -> None:
+    from ..corpora import load_corpus
+    from ..corpora.preview import preview
+    from ..drawing import save_picture
+
+    if args.count < 1:
+        raise PamlError(f"--count is {args.count}. Ask for at least one photo.")
+    corpus = load_corpus(args.data, args.split, read_options(args))
+    save_picture(preview(corpus, args.count, args.seed), args.out)
+    print(args.out)
+
+
+def _summary(corpus: "Corpus") -> dict[str, Any]:
+    return {
+        "name": corpus.name,
+        "key": corpus.key,
+        "split": corpus.split,
+        "count": len(corpus.rows),
+        "photos": len(corpus.photos),
+        "no_target": corpus.no_targets,
+        "annotated": corpus.annotated,
+        "subset": corpus.is_subset,
+        **asdict(corpus.findings),
+    }
+
+
+def _report(corpus: "Corpus") -> str:
+    lines = [corpus.describe()]
+    if corpus.no_targets:
+        lines.append(f"  phrases with no target: {corpus.no_targets:,}")
+    for kind, found in asdict(corpus.findings).items():
+        if found:
+            lines.append(f"  {kind.replace('_', ' ')}: {len(found):,}")
+            lines += [f"    {line}" for line in found[:LINES_SHOWN]]
+        if len(found) > LINES_SHOWN:
+            lines.append(f"    and {len(found) - LINES_SHOWN:,} more, which --json lists")
+    if not any(asdict(corpus.findings).values()):
+        lines.append("  no problems")
+    return "\n".join(lines)

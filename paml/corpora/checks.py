@@ -11,7 +11,7 @@ from .table import Table
 
 SLACK = 2.0  # pixels by which a box may stick out without a word
 FAR = 0.05  # of the photo's side: a box that sticks out further does not fit its photo
-MISREAD_SHARE = 0.2  # of boxes that do not fit, from which the file is in doubt, not its rows
+PATTERN = 3  # boxes that do not fit, from which the file is in doubt and not only its rows
 MEANINGS = {
     "xyxy": "x0, y0, x1, y1",
     "xywh": "x, y, width, height",
@@ -39,6 +39,7 @@ def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBo
         "has y1 < y0" if is_corners else "has a negative height": y1 < y0,
         "has no area": (x1 == x0) | (y1 == y0),
         "lies outside the {} photo": (x0 >= width) | (y0 >= height) | (x1 <= 0) | (y1 <= 0),
+        "covers about a pixel, as fractions of the photo would": _are_fractions(boxes),
         "was drawn on a {} photo, but the upright photo is turned": _turned(sizes, photo_sizes),
     }
     faults = dict(table.faults)
@@ -48,7 +49,7 @@ def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBo
                 size = f"{width[row]:g} x {height[row]:g}"
                 faults[row] = f"box {show_box(table.boxes[row])} {cause.format(size)}"
 
-    overhanging = (_overhang(boxes, sizes) > SLACK).any(axis=1)
+    overhanging = _overhang(boxes, sizes).max(axis=1) > SLACK
     scaled = boxes * np.tile(photo_sizes / sizes, 2)
     return CheckedBoxes(scaled.clip(0, np.tile(photo_sizes, 2)), faults, overhanging)
 
@@ -70,7 +71,7 @@ def check_box_format(
     judged = np.flatnonzero(np.isfinite(np.hstack([table.boxes, sizes])).all(axis=1))
     boxes, sizes = table.boxes[judged], sizes[judged]
     misfits = _misfits(boxes, box_format, sizes)
-    if not misfits.any() or misfits.mean() < MISREAD_SHARE:
+    if not misfits.any():
         return
     first = judged[misfits.argmax()]
     example = f"{table.sources[first]}: box {show_box(table.boxes[first])}"
@@ -80,10 +81,13 @@ def check_box_format(
         formats = fitting_formats(boxes, sizes) or ["xyxy" + FRACTION]
         way_on = advise(formats) if can_choose else "This format takes pixels; convert them."
         raise PamlError(f"{example} covers about a pixel, as do {count}. {way_on}")
-    if misfits.sum() < 3 or insisted:
+    if misfits.sum() < PATTERN or insisted:
         return
-    if can_choose and (formats := fitting_formats(boxes, sizes)):
-        raise PamlError(f"{example} does not fit as {box_format}, nor do {count}. {advise(formats)}")
+    if can_choose and (formats := fitting_formats(boxes, sizes, min(0.05, misfits.mean() / 4))):
+        raise PamlError(
+            f"{example} does not fit as {box_format}, nor do {count}. {advise(formats)} If only "
+            f"those rows are wrong, pass --box-format {box_format} --skip-bad-rows."
+        )
     overhang = _overhang(to_xyxy(boxes, box_format, sizes), sizes) / np.tile(sizes, 2)
     if (overhang > FAR).any(axis=1).mean() > 0.5:
         raise PamlError(
@@ -92,9 +96,9 @@ def check_box_format(
         )
 
 
-def fitting_formats(boxes: Floats, sizes: Floats) -> list[str]:
-    """The box formats in which nearly every box is a real box inside its photo."""
-    return [name for name in BOX_FORMATS if _misfits(boxes, name, sizes).mean() <= 0.05]
+def fitting_formats(boxes: Floats, sizes: Floats, tolerance: float = 0.05) -> list[str]:
+    """The box formats in which all but a share of the boxes are real boxes inside their photos."""
+    return [name for name in BOX_FORMATS if _misfits(boxes, name, sizes).mean() <= tolerance]
 
 
 def advise(formats: list[str]) -> str:
@@ -111,9 +115,9 @@ def show_box(box: Floats) -> str:
 
 def _misfits(boxes: Floats, box_format: str, sizes: Floats) -> Mask:
     boxes_xyxy = to_xyxy(boxes, box_format, sizes)
-    swapped = (boxes_xyxy[:, 2:] < boxes_xyxy[:, :2]).any(axis=1)
+    x0, y0, x1, y1 = boxes_xyxy.T
     allowed = np.maximum(SLACK, FAR * np.tile(sizes, 2))
-    misfits: Mask = swapped | (_overhang(boxes_xyxy, sizes) > allowed).any(axis=1)
+    misfits: Mask = (x1 < x0) | (y1 < y0) | (_overhang(boxes_xyxy, sizes) > allowed).any(axis=1)
     return misfits if box_format.endswith(FRACTION) else misfits | _are_fractions(boxes)
 
 

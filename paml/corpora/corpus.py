@@ -3,12 +3,14 @@
 import logging
 import os
 import random
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import datasets
 import numpy as np
@@ -18,6 +20,8 @@ from ..errors import PamlError
 from .catalogue import CUSTOM
 
 logger = logging.getLogger(__name__)
+
+COCO_PHOTO = re.compile(r"(?:COCO_[a-z]+2014_|(?:train|val)2017[/\\])(\d{12})")
 
 FEATURES = datasets.Features(
     image=datasets.Value("string"),
@@ -45,6 +49,7 @@ class Corpus:
 
     annotated: the rows in the annotations, before any were left out.
     published: the rows in the published whole split, where that is known.
+    cut_from_subset: the rows are one side of a corpus that was a subset already.
     """
 
     rows: datasets.Dataset
@@ -54,6 +59,7 @@ class Corpus:
     annotated: int
     terms: str | None = None
     published: int | None = None
+    cut_from_subset: bool = False
     findings: Findings = Findings()
 
     @property
@@ -62,19 +68,28 @@ class Corpus:
 
     @property
     def is_subset(self) -> bool:
-        return len(self.rows) < self.whole
+        return len(self.rows) < self.whole or self.cut_from_subset
 
     @property
     def photos(self) -> list[str]:
         """Each photo's path once, in order of first use."""
-        return list(dict.fromkeys(_column(self, "image")))
+        return list(dict.fromkeys(self.column("image")))
+
+    @property
+    def no_targets(self) -> int:
+        """The number of phrases that refer to nothing in their photo."""
+        return int(_arrow(self)["box"].null_count)
+
+    def column(self, name: str) -> list[Any]:
+        return list(_arrow(self)[name].to_pylist())
 
     def describe(self) -> str:
         title = f"{self.name} {self.split}" if self.split else self.name
-        photos = plural(len(self.photos), "photo")
-        if self.is_subset:
-            return f"{title}, a subset: {len(self.rows):,} of {self.whole:,} phrases on {photos}"
-        return f"{title}: {plural(len(self.rows), 'phrase')} on {photos}"
+        count = plural(len(self.rows), "phrase")
+        if len(self.rows) < self.whole:
+            count = f"{len(self.rows):,} of {self.whole:,} phrases"
+        subset = ", a subset" if self.is_subset else ""
+        return f"{title}{subset}: {count} on {plural(len(self.photos), 'photo')}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -103,6 +118,7 @@ def mix(corpora: Sequence[Corpus]) -> Corpus:
         annotated=sum(corpus.annotated for corpus in corpora),
         terms=" ".join(terms) or None,
         published=sum(corpus.whole for corpus in corpora),
+        cut_from_subset=any(corpus.cut_from_subset for corpus in corpora),
         findings=Findings(*(sum(lines, ()) for lines in findings)),
     )
 
@@ -119,14 +135,14 @@ def split_by_photo(corpus: Corpus, fraction: float, seed: int) -> tuple[Corpus, 
         )
     count = min(max(1, round(fraction * len(photos))), len(photos) - 1)
     held_out = set(random.Random(seed).sample(photos, count))
-    is_held_out = np.array([identities[path] in held_out for path in _column(corpus, "image")])
+    is_held_out = np.array([identities[path] in held_out for path in corpus.column("image")])
 
     def side(chosen: np.ndarray, name: str) -> Corpus:
         rows = as_dataset(_arrow(corpus).filter(chosen))
         split = f"{corpus.split} ({name})" if corpus.split else f"({name})"
-        # A part of a subset is a subset: each side keeps its share of what is absent.
-        whole = -(-corpus.whole * len(rows) // len(corpus.rows))
-        return replace(corpus, rows=rows, split=split, annotated=len(rows), published=whole)
+        return Corpus(
+            rows, corpus.name, corpus.key, split, len(rows), corpus.terms, None, corpus.is_subset
+        )
 
     return side(~is_held_out, "training part"), side(is_held_out, "held-out part")
 
@@ -134,8 +150,13 @@ def split_by_photo(corpus: Corpus, fraction: float, seed: int) -> tuple[Corpus, 
 def warn_of_shared_photos(train: Corpus, other: Corpus) -> int:
     """Count the photos of `other` that `train` has too, under any name, and warn of them."""
     identities = _identify([*train.photos, *other.photos])
-    trained_on = {identities[path] for path in train.photos}
-    shared = sum(identities[path] in trained_on for path in other.photos)
+
+    def marks(path: str) -> set[str]:
+        """A COCO photo keeps its number when it is compressed again or resized."""
+        return {identities[path], *COCO_PHOTO.findall(path)}
+
+    trained_on = {mark for path in train.photos for mark in marks(path)}
+    shared = sum(not trained_on.isdisjoint(marks(path)) for path in other.photos)
     if shared:
         logger.warning(
             "warning: %s of the %s of %s are also in the training data (%s), "
@@ -165,7 +186,3 @@ def _identify(paths: Sequence[str]) -> Mapping[str, str]:
 
 def _arrow(corpus: Corpus) -> pa.Table:
     return corpus.rows.with_format("arrow")[:]
-
-
-def _column(corpus: Corpus, name: str) -> list[str]:
-    return list(_arrow(corpus)[name].to_pylist())

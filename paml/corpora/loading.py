@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..errors import PamlError
 from .boxes import Floats, Mask
+from .catalogue import CUSTOM
 from .checks import SLACK, advise, check_box_format, check_boxes, drawn_sizes, fitting_formats
 from .corpus import Corpus, Findings, as_dataset, mix, plural
 from .options import ReadOptions
@@ -16,7 +17,7 @@ from .photos import Photos, open_photos, photo_folders
 from .progress import progress
 from .readers import recognise
 from .source import Source
-from .splits import normalise_split
+from .splits import normalise_split, split_in_name
 from .table import Table, collect
 
 logger = logging.getLogger(__name__)
@@ -30,9 +31,12 @@ def load_corpus(
     options: ReadOptions = DEFAULTS,
 ) -> Corpus:
     """Read and check one source of annotations, or several mixed into one corpus."""
+    sources = [recognise(each) for each in ([data] if isinstance(data, str | Path) else data)]
     corpora = []
-    for each in [data] if isinstance(data, str | Path) else data:
-        corpus = _load(recognise(each), split, options)
+    for source in sources:
+        # In a mix, a file that has no splits is all training data. It never doubles as test data.
+        joins_whole = len(sources) > 1 and split == "train" and not source.splits()
+        corpus = _load(source, None if joins_whole else _choose_split(source, split), options)
         _report(corpus)
         corpora.append(corpus)
     return mix(corpora)
@@ -42,36 +46,39 @@ def list_splits(data: str | Path) -> list[str]:
     return recognise(data).splits()
 
 
+class BadRowsError(PamlError):
+    """Names the first bad row. `corpus` holds the good rows, and a line for each bad one."""
+
+    def __init__(self, corpus: Corpus, advice: str) -> None:
+        self.corpus = corpus
+        first, *others = corpus.findings.bad_rows
+        mend = f"Mend it and {plural(len(others), 'other bad row')}" if others else "Mend the row"
+        listed = " (`paml data check` lists them)" if others else ""
+        skip = ", or pass --skip-bad-rows" if len(corpus.rows) else ""
+        super().__init__(" ".join(filter(None, [f"{first}.", advice, f"{mend}{listed}{skip}."])))
+
+
 def _load(source: Source, split: str | None, options: ReadOptions) -> Corpus:
-    split = _choose_split(source, split)
-    source = source.part(split)
+    source, inner_split = source.narrow(split)
     identity = source.identity
-    table = collect(progress(source.rows(split), f"Reading {identity.name}", "rows"))
+    if split and identity.key != CUSTOM:
+        split = split_in_name(split) or split  # the val of refcoco_unc_val
+    table = collect(progress(source.rows(inner_split), f"Reading {identity.name}", "rows"))
     if not len(table):
         raise PamlError(f"{identity.name}: it has no phrases with boxes. Check the file.")
 
-    folders = photo_folders(source.home, options.images, source.is_own_data)
-    by_file_name = options.images is not None or not source.is_own_data
-    photos = open_photos(table.photo_names, folders, by_file_name)
+    photos = _find_photos(source, table, options.images)
     sizes = photos.sizes[table.photo_index]
-    has_photo = np.isfinite(sizes[:, 0])
-    if not has_photo.any() and len(table.faults) < len(table):
-        raise PamlError(f"{identity.name}: {_no_photos(table, photos, options.images or source.home)}")
-
     box_format = (options.box_format if source.is_own_data else None) or source.box_format
     insisted = options.skip_bad_rows and options.box_format is not None
     check_box_format(table, sizes, box_format, can_choose=source.is_own_data, insisted=insisted)
     checked = check_boxes(table, sizes, box_format)
-    bad_rows = [f"{table.sources[row]}: {fault}" for row, fault in sorted(checked.faults.items())]
-    kept = has_photo.copy()
+    kept = np.isfinite(sizes[:, 0])
     kept[list(checked.faults)] = False
-    if bad_rows and not (options.skip_bad_rows and kept.any()):
-        first = min(checked.faults)
-        advice = _advice(table, first, sizes, box_format) if source.is_own_data else ""
-        raise BadRowsError(bad_rows, advice, can_skip=bool(kept.any()))
 
+    bad_rows = [f"{table.sources[row]}: {fault}" for row, fault in sorted(checked.faults.items())]
     clamped = [table.sources[row] for row in np.flatnonzero(checked.overhanging & kept)]
-    return Corpus(
+    corpus = Corpus(
         rows=as_dataset(_arrow_table(table, photos, checked.boxes_xyxy, kept)),
         name=identity.name,
         key=identity.key,
@@ -81,19 +88,10 @@ def _load(source: Source, split: str | None, options: ReadOptions) -> Corpus:
         published=identity.phrases.get(split or ""),
         findings=Findings(*map(tuple, (photos.missing, photos.unreadable, bad_rows, clamped))),
     )
-
-
-class BadRowsError(PamlError):
-    """Names the first bad row, and holds a line for each."""
-
-    def __init__(self, bad_rows: list[str], advice: str, can_skip: bool) -> None:
-        self.bad_rows = bad_rows
-        if len(bad_rows) == 1:
-            way_on = "Mend the row" + (", or pass --skip-bad-rows." if can_skip else ".")
-        else:
-            way_on = f"`paml data check` lists all {len(bad_rows):,} bad rows. Mend them"
-            way_on += ", or pass --skip-bad-rows." if can_skip else "."
-        super().__init__(" ".join(filter(None, [f"{bad_rows[0]}.", advice, way_on])))
+    if bad_rows and not (options.skip_bad_rows and kept.any()):
+        advice = _advice(table, min(checked.faults), sizes, box_format)
+        raise BadRowsError(corpus, advice if source.is_own_data else "")
+    return corpus
 
 
 def _choose_split(source: Source, split: str | None) -> str | None:
@@ -109,20 +107,26 @@ def _choose_split(source: Source, split: str | None) -> str | None:
     return normalise_split(split)
 
 
-def _no_photos(table: Table, photos: Photos, folder: Path) -> str:
-    count = plural(len(table.photo_names), "photo")
-    if photos.unreadable:
-        return f"of its {count}, none can be read ({photos.unreadable[0]}). Replace the files."
-    return (
-        f"of its {count} (the first is {photos.missing[0]}), none is in or beside {folder}. "
-        "Pass the photos' folder as --images."
-    )
+def _find_photos(source: Source, table: Table, images: Path | None) -> Photos:
+    by_file_name = images is not None or not source.is_own_data
+    photos = open_photos(table.photo_names, photo_folders(source, images), by_file_name)
+    absent = len(photos.missing) + len(photos.unreadable)
+    if absent and np.isnan(photos.sizes).all():
+        phrases = plural(len(table), "phrase")
+        held = f"{source.identity.name} has {phrases} on {plural(absent, 'photo')}"
+        if photos.unreadable:
+            raise PamlError(f"{held}, but none opens ({photos.unreadable[0]}). Replace the photos.")
+        raise PamlError(
+            f"{held}, such as {photos.missing[0]}, but none was found from "
+            f"{images or source.home}. Pass the photos' folder as --images."
+        )
+    return photos
 
 
 def _advice(table: Table, row: int, photo_sizes: Floats, box_format: str) -> str:
     """Name the other box format that would make a bad row good, if there is one."""
     box, size = table.boxes[[row]], drawn_sizes(table, photo_sizes)[[row]]
-    if not np.isfinite(box).all():
+    if not (np.isfinite(box).all() and np.isfinite(size).all()):
         return ""
     fitting = fitting_formats(box, size)
     return "" if box_format in fitting else advise(fitting[:1])
@@ -136,7 +140,7 @@ def _arrow_table(table: Table, photos: Photos, boxes_xyxy: Floats, kept: Mask) -
     numbers = boxes_xyxy[kept][has_box].ravel()
     return pa.table(
         {
-            "image": pa.array(photos.paths).take(photo_index),
+            "image": pa.array(photos.paths, pa.string()).take(photo_index),
             "phrase": pa.array(table.phrases).filter(kept),
             "box": pa.ListArray.from_arrays(offsets, numbers, mask=pa.array(~has_box)),
             "width": width,

@@ -15,26 +15,8 @@ from processing.photos import load_photo, photo_size
 from ..errors import PamlError
 from .boxes import Floats
 from .progress import progress
+from .source import Source
 
-# Where the published corpora's own instructions put photos, from a folder near the annotations.
-USUAL_FOLDERS = (
-    "flickr30k_images",
-    "flickr30k-images",
-    "flickr30k_images/flickr30k_images",
-    "Flickr30k/flickr30k_images",
-    "train2014",
-    "val2014",
-    "train2017",
-    "val2017",
-    "images/train2014",
-    "images/train2017",
-    "images/val2017",
-    "images/mscoco/images/train2014",
-    "other/images/mscoco/images/train2014",
-    "images/saiapr_tc-12",
-    "saiapr_tc-12",
-    "referit/images",
-)
 PLAIN_FOLDERS = ("", "images", "photos")
 LAST_BYTES = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a whole JPEG and a whole PNG
 
@@ -49,18 +31,19 @@ class Photos:
     unreadable: list[str] = field(default_factory=list)  # "name: cause"
 
 
-def photo_folders(home: Path, images: Path | None, is_own_data: bool) -> list[Path]:
+def photo_folders(source: Source, images: Path | None) -> list[Path]:
     """The folders to look in, best first."""
+    home, usual = source.home, source.identity.photo_folders
     if images is not None:
         if not Path(images).is_dir():
             raise PamlError(f"{images}: no such folder. Pass the photos' folder as --images.")
-        folders = [Path(images, name) for name in (*PLAIN_FOLDERS, *USUAL_FOLDERS)]
+        folders = [Path(images, name) for name in (*PLAIN_FOLDERS, *usual)]
     else:
         folders = [home / name for name in PLAIN_FOLDERS]
-        if not is_own_data:  # whose paths are relative to the file; 1.jpg elsewhere is another photo
-            around = (home, *home.parents[:2])
-            folders += [root / name for root in around for name in USUAL_FOLDERS]
-            folders += [home.parent / "images", home.parent / "ln_data/referit/images"]
+        # Own data's paths are relative to its file: a 1.jpg further off is another photo.
+        if not source.is_own_data:
+            folders += [root / name for root in (home, *home.parents[:2]) for name in usual]
+            folders += [home.parent / "images"]
     return [folder.resolve() for folder in folders if folder.is_dir()]
 
 
@@ -77,7 +60,7 @@ def open_photos(names: Sequence[str], folders: Sequence[Path], by_file_name: boo
         photos.paths.append(path)
         if path:
             try:
-                photos.sizes[index] = measure(path)
+                photos.sizes[index] = _measure(path)
             except InputError as error:
                 photos.unreadable.append(str(error).replace(path, name))
         elif name:
@@ -85,7 +68,7 @@ def open_photos(names: Sequence[str], folders: Sequence[Path], by_file_name: boo
     return photos
 
 
-def measure(path: str) -> tuple[int, int]:
+def _measure(path: str) -> tuple[int, int]:
     """The upright size of a photo. It is decoded only if its file does not end as it should."""
     size = photo_size(path)
     with open(path, "rb") as file:

@@ -1,11 +1,26 @@
 """What every reader gives: the rows of one source of annotations, before any check."""
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile
 
-from .catalogue import Identity
+from ..errors import PamlError
+from .catalogue import Identity, custom
+from .splits import normalise_split, sort_splits, split_in_name
+
+MALFORMED = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    SyntaxError,
+    BadZipFile,
+    zlib.error,
+)
 
 
 class Row(NamedTuple):
@@ -39,8 +54,49 @@ class Source(ABC):
 
     @abstractmethod
     def rows(self, split: str | None) -> Iterator[Row]:
-        """Yield the rows of one of `splits()`, or all rows where there are no splits."""
+        """Yield the rows of one of `splits()`, or with None, all rows."""
 
-    def part(self, split: str | None) -> "Source":
-        """The source that holds a split, which differs from this one only for a folder of files."""
-        return self
+    def narrow(self, split: str | None) -> tuple["Source", str | None]:
+        """The source that holds a split, and the split to ask it for."""
+        return self, split
+
+
+class SingleFile(Source):
+    """A format that keeps each split in a file named after it."""
+
+    def __init__(self, path: Path, identity: Identity) -> None:
+        self.path, self.home, self.identity = path, path.parent, identity
+
+    def splits(self) -> list[str]:
+        return [split] if (split := split_in_name(self.path.name)) else []
+
+
+class Collection(Source):
+    """A folder or Hub dataset with a source for each split, opened only when it is read."""
+
+    def __init__(self, name: str, home: Path, parts: Mapping[str, Callable[[], Source]]) -> None:
+        self.identity, self.home = custom(name), home
+        self.parts = {normalise_split(split): part for split, part in parts.items()}
+        if {"test", "testB"} <= self.parts.keys() and "testA" not in self.parts:
+            self.parts["testA"] = self.parts.pop("test")  # as jxu124's copies of RefCOCO call it
+
+    def splits(self) -> list[str]:
+        return sort_splits(self.parts)
+
+    def rows(self, split: str | None) -> Iterator[Row]:
+        return self.narrow(split)[0].rows(None)
+
+    def narrow(self, split: str | None) -> tuple[Source, str | None]:
+        return self.parts[split or ""](), None
+
+
+@contextmanager
+def reading(where: str) -> Iterator[None]:
+    """Name the place at which a published format is not laid out as it should be."""
+    try:
+        yield
+    except PamlError:
+        raise
+    except MALFORMED as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else f"malformed ({error})"
+        raise PamlError(f"{where}: {cause}. Mend the file, or download it again.") from None

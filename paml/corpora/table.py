@@ -1,6 +1,7 @@
 """Rows held as columns, so that a million of them are small and are checked all at once."""
 
 import math
+import unicodedata
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ NO_SIZE = (math.nan,) * 2
 
 @dataclass
 class Table:
-    photo_names: list[str]  # each photo once
+    photo_names: list[str]  # each photo once; a row with a fault has ""
     photo_index: NDArray[np.int64]  # (rows,) into photo_names
     phrases: list[str]
     sources: list[str]
@@ -37,12 +38,11 @@ def collect(rows: Iterable[Row]) -> Table:
     faults: dict[int, str] = {}
     photo_index, boxes, has_box, sizes = array("q"), array("d"), array("b"), array("d")
     for index, row in enumerate(rows):
-        phrase = row.phrase.strip()
-        if fault := row.fault or _fault(row, phrase):
+        if fault := row.fault or _fault(row):
             faults[index] = fault
-        box = None if fault else row.box
-        photo_index.append(photos.setdefault(row.image, len(photos)))
-        phrases.append(phrase)
+        image, phrase, box = ("", "", None) if fault else (row.image, row.phrase, row.box)
+        photo_index.append(photos.setdefault(image, len(photos)))
+        phrases.append(unicodedata.normalize("NFC", phrase.strip()))
         sources.append(row.source)
         boxes.extend(NO_BOX if box is None else box)
         has_box.append(box is not None)
@@ -59,11 +59,15 @@ def collect(rows: Iterable[Row]) -> Table:
     )
 
 
-def _fault(row: Row, phrase: str) -> str | None:
+def _fault(row: Row) -> str | None:
     if not row.image:
         return "it names no photo"
-    if not phrase:
+    if not isinstance(row.phrase, str) or not row.phrase.strip():
         return "the phrase is empty"
     if row.box is not None and len(row.box) != 4:
-        return f"the box has {len(row.box)} numbers, not 4"
+        return f"the box should have 4 numbers, but has {len(row.box)}"
+    try:
+        (row.image + row.phrase).encode()
+    except UnicodeEncodeError:
+        return "its text is not valid Unicode"
     return None

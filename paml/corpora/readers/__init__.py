@@ -1,28 +1,22 @@
-"""One reader a format."""
+"""One reader a format, and the choice among them."""
 
-import json
-from collections.abc import Iterator
+import os
 from pathlib import Path
 
-from ..catalogue import custom
-from ..source import Row, Source
-from .flickr import Flickr
-
-
-class JsonLines(Source):
-    is_own_data = True
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.home, self.identity = path, path.parent, custom(path.name)
-
-    def rows(self, split: str | None) -> Iterator[Row]:
-        for number, line in enumerate(self.path.read_text("utf-8-sig").split("\n"), 1):
-            if line.strip():
-                row = json.loads(line)
-                where = f"{self.path.name}, line {number}"
-                yield Row(row["image"], row["phrase"], row["box"], where)
+from ...errors import PamlError
+from ..source import Source
+from .files import recognise_file
+from .folders import SUFFIXES, recognise_folder
+from .hub import HUB_ID, open_hub_dataset
 
 
 def recognise(data: str | Path) -> Source:
-    path = Path(data).absolute()
-    return Flickr(path) if path.is_dir() else JsonLines(path)
+    path = Path(os.path.abspath(os.path.expanduser(data)))
+    if path.is_dir():
+        return recognise_folder(path)
+    if path.exists():
+        return recognise_file(path)
+    name = Path(data).as_posix()
+    if HUB_ID.fullmatch(name) and path.suffix.lower() not in SUFFIXES:
+        return open_hub_dataset(name)
+    raise PamlError(f"{data}: no such file or folder. Check the path.")

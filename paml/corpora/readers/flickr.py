@@ -5,44 +5,88 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from ...errors import PamlError
 from ..boxes import merge
 from ..catalogue import FLICKR30K
-from ..source import Row, Source
+from ..filetypes.text import find_encoding
+from ..source import Row, Source, reading
 
 SPLITS = ("train", "val", "test")
-ARCHIVE = "annotations.zip"
 MARKED_PHRASE = re.compile(r"\[/EN#(\d+)\S* ([^\]]*)\]")
+SIDES = ("xmin", "ymin", "xmax", "ymax")
+
+Files = dict[str, Callable[[], bytes]]  # by folder and name, as in Sentences/1.txt
 
 
 class Flickr(Source):
     identity = FLICKR30K
 
-    def __init__(self, home: Path) -> None:
-        self.home = home
+    def __init__(self, annotations: Path, home: Path) -> None:
+        """annotations: the zip file or folder that holds Sentences/ and Annotations/."""
+        self.annotations, self.home = annotations, home
 
     def splits(self) -> list[str]:
         return [split for split in SPLITS if (self.home / f"{split}.txt").is_file()]
 
     def rows(self, split: str | None) -> Iterator[Row]:
-        listed = (self.home / f"{split}.txt").read_text("utf-8-sig")
-        with self._files() as read:
-            for photo in listed.split():
-                size, boxes = _entities(read(f"Annotations/{photo}.xml"))
-                name = f"Sentences/{photo}.txt"
-                for number, caption in enumerate(read(name).decode().splitlines(), 1):
+        with self._files() as files:
+            for photo in self._listed(split) if split else _all_photos(files):
+                sentences, xml = f"Sentences/{photo}.txt", f"Annotations/{photo}.xml"
+                if absent := [name for name in (sentences, xml) if name not in files]:
+                    where = f"{split}.txt, photo {photo}" if split else sentences
+                    yield Row("", "", None, where, fault=f"there is no {absent[0]}")
+                    continue
+                with reading(xml):
+                    size, boxes = _entities(files[xml]())
+                with reading(sentences):
+                    captions = files[sentences]().decode().splitlines()
+                for number, caption in enumerate(captions, 1):
+                    where = f"{sentences}, line {number}"
                     for entity, phrase in MARKED_PHRASE.findall(caption):
                         if entity in boxes:
-                            where = f"{name}, line {number}"
                             yield Row(f"{photo}.jpg", phrase, boxes[entity], where, size)
 
+    def _listed(self, split: str) -> list[str]:
+        path = self.home / f"{split}.txt"
+        names = path.read_text(find_encoding(path)).split()
+        return list(dict.fromkeys(name.removesuffix(".jpg") for name in names))
+
     @contextmanager
-    def _files(self) -> Iterator[Callable[[str], bytes]]:
-        with zipfile.ZipFile(self.home / ARCHIVE) as archive:
-            yield archive.read
+    def _files(self) -> Iterator[Files]:
+        if self.annotations.is_dir():
+            yield {
+                f"{folder}/{path.name}": path.read_bytes
+                for folder in ("Sentences", "Annotations")
+                for path in (self.annotations / folder).glob("*")
+            }
+            return
+        with zipfile.ZipFile(self.annotations) as archive:
+            yield {
+                "/".join(name.split("/")[-2:]): partial(archive.read, name)
+                for name in archive.namelist()
+            }
+
+
+def find_flickr(folder: Path) -> Flickr | None:
+    for place in (folder, folder / "annotations"):
+        if (place / "Sentences").is_dir():
+            return Flickr(place, folder)
+    archives = (path for path in sorted(folder.glob("*.zip")) if zipfile.is_zipfile(path))
+    return next((Flickr(path, folder) for path in archives if is_flickr_archive(path)), None)
+
+
+def is_flickr_archive(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return any("Sentences/" in name for name in archive.namelist())
+
+
+def _all_photos(files: Files) -> list[str]:
+    return sorted(
+        found[1] for name in files if (found := re.fullmatch(r"Sentences/(\w+)\.txt", name))
+    )
 
 
 def _entities(xml: bytes) -> tuple[tuple[float, float], dict[str, list[float]]]:
@@ -52,7 +96,7 @@ def _entities(xml: bytes) -> tuple[tuple[float, float], dict[str, list[float]]]:
     boxes = defaultdict(list)
     for thing in root.iter("object"):
         if (sides := thing.find("bndbox")) is not None:
-            box = [float(sides.findtext(side, "")) for side in ("xmin", "ymin", "xmax", "ymax")]
+            box = [float(sides.findtext(side, "")) for side in SIDES]
             for name in thing.iter("name"):
                 boxes[(name.text or "").strip()].append(box)
     return size, {entity: merge(several) for entity, several in boxes.items()}

@@ -1,0 +1,1 @@
+"""The kinds of file that annotations come in. Nothing here knows what the values mean."""

@@ -1,0 +1,47 @@
+"""COCO detection: each object is a row, and its category's name is the phrase."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..boxes import corners
+from ..catalogue import custom
+from ..source import Row, SingleFile, reading
+
+logger = logging.getLogger(__name__)
+
+
+class Coco(SingleFile):
+    def __init__(self, path: Path, document: dict[str, Any]) -> None:
+        super().__init__(path, custom(path.name))
+        self.document = document
+
+    def rows(self, split: str | None) -> Iterator[Row]:
+        with reading(self.path.name):
+            images = {image["id"]: image for image in self.document["images"]}
+            names = {each["id"]: str(each["name"]) for each in self.document["categories"]}
+            objects = [each for each in self.document["annotations"] if not each.get("iscrowd")]
+        namesakes: Counter[tuple[str, str]] = Counter()
+        for number, thing in enumerate(objects, 1):
+            where = f"{self.path.name}, annotation {thing.get('id', number)}"
+            with reading(where):
+                image, phrase = images[thing["image_id"]], names[thing["category_id"]]
+                name = str(image["file_name"])
+                row = Row(name, phrase, corners(thing["bbox"]), where, stated_size(image))
+            namesakes[name, phrase] += 1
+            yield row
+        if shared := sum(count for count in namesakes.values() if count > 1):
+            logger.warning(
+                "warning: %s: %s objects share their category with another in the same photo, "
+                "so their phrase has more than one right box.",
+                self.path.name,
+                f"{shared:,}",
+            )
+
+
+def stated_size(image: dict[str, Any]) -> tuple[float, float] | None:
+    """The size in a COCO-like image entry, where it may be text or absent."""
+    width, height = image.get("width"), image.get("height")
+    return (float(width), float(height)) if width and height else None

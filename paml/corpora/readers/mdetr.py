@@ -1,0 +1,51 @@
+"""MDETR: COCO-like JSON with an image entry for each caption, and phrases as character spans."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..boxes import corners, merge
+from ..catalogue import custom, named_in
+from ..source import Row, SingleFile, reading
+from .coco import stated_size
+
+Spans = tuple[tuple[int, int], ...]
+
+
+class Mdetr(SingleFile):
+    def __init__(self, path: Path, document: dict[str, Any]) -> None:
+        with reading(path.name):
+            corpora = {str(image.get("dataset_name")) for image in document["images"]}
+        known = named_in(corpora.pop()) if len(corpora) == 1 else None
+        super().__init__(path, known or custom(path.name))
+        self.document = document
+
+    def rows(self, split: str | None) -> Iterator[Row]:
+        objects = defaultdict(list)
+        with reading(self.path.name):
+            for thing in self.document["annotations"]:
+                objects[thing["image_id"]].append(thing)
+        for image in self.document["images"]:
+            where = f"{self.path.name}, image {image.get('id')}"
+            with reading(where):
+                name, size = str(image["file_name"]), stated_size(image)
+                rows = [
+                    Row(name, phrase, box, where, size)
+                    for phrase, box in _phrases(image, objects[image["id"]])
+                ]
+            yield from rows
+
+
+def _phrases(
+    image: dict[str, Any], objects: list[dict[str, Any]]
+) -> Iterator[tuple[str, list[float]]]:
+    caption = image["caption"]
+    # In a referring expression the spans mark only the head noun: "man" in "man on the left".
+    is_expression = "refcoco" in str(image.get("dataset_name"))
+    boxes: dict[Spans, list[list[float]]] = defaultdict(list)
+    for thing in objects:
+        spans = [(0, len(caption))] if is_expression else thing["tokens_positive"]
+        boxes[tuple(sorted((start, end) for start, end in spans))].append(corners(thing["bbox"]))
+    for spans in sorted(boxes):
+        yield " ".join(caption[start:end] for start, end in spans), merge(boxes[spans])
