@@ -4,7 +4,6 @@ import inspect
 import math
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import MODEL_MAPPING, AutoModel, PreTrainedConfig
@@ -83,7 +82,7 @@ class Encoder(nn.Module):
         image = photo_features.flatten(2).mT
         photo_mask = image_mask = None
         if pixel_mask is not None:
-            photo_mask = F.adaptive_max_pool2d(pixel_mask.to(torch.float32), grid).flatten(1) > 0
+            photo_mask = cell_mask(pixel_mask, self.grid_size)
             image_mask = per_phrase(photo_mask, photo_index)
         text_mask = None if attention_mask is None else attention_mask.bool()
 
@@ -97,6 +96,11 @@ class Encoder(nn.Module):
         for layer in self.adapter_layers:
             image = layer(image, photo_mask)
         return Encoding(image, self.text_projection(text), image_mask, text_mask, photo_index)
+
+
+def cell_mask(pixel_mask: Tensor, grid_size: int) -> Tensor:
+    """Which grid cells hold any of the photo, shape (photos, cells)."""
+    return F.adaptive_max_pool2d(pixel_mask.float(), (grid_size, grid_size)).flatten(1) > 0
 
 
 def without_pooler(config: PreTrainedConfig) -> dict[str, bool]:

@@ -4,11 +4,12 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from processing.errors import PamlError
 
-__all__ = ["PamlError", "run_command"]
+__all__ = ["PamlError", "requiring_extras", "run_command"]
 
 INTERRUPTED = 130
 EXTRAS = {
@@ -28,21 +29,30 @@ def run_command(command: Callable[[], int | None]) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        with requiring_extras(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: logger.warning("warning: %s", message)
             return command() or 0
     except PamlError as error:
         return _fail(str(error))
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except ModuleNotFoundError as error:
-        if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
-            raise
-        return _fail(f'this needs {error.name}. In the PAML folder, run: pip install ".[{extra}]"')
     except KeyboardInterrupt:
         return INTERRUPTED
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def requiring_extras() -> Iterator[None]:
+    """If an import needs an extra that is not installed, exit with its install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
+            raise
+        sys.exit(
+            _fail(f'this needs {error.name}. In PAML\'s folder, run: pip install ".[{extra}]"')
+        )
 
 
 def _fail(message: str) -> int:

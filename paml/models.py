@@ -32,7 +32,9 @@ BACKBONES = ("encoder.vision_backbone.", "encoder.text_backbone.")
 
 def locate(name: str | Path | None) -> Path:
     """Return the folder of a model: a local one, a Hub id, or by default the shipped one."""
-    return SHIPPED if name is None else model_folder(name)
+    if name is None or (name == "shipped" and not Path(name).is_dir()):
+        return SHIPPED
+    return model_folder(name)
 
 
 def load_model(name: str | Path | None = None) -> tuple[PamlModel, PamlProcessor]:

@@ -3,6 +3,3 @@
 
 class PamlError(ValueError):
     """Bad input. The message is one line that says where, what, and how to go on."""
-
-
-InputError = PamlError

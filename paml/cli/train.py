@@ -1,0 +1,78 @@
+"""The arguments of `train_accelerate.py`."""
+
+import argparse
+import tomllib
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from ..training.job import Job
+from ..training.recipe import Recipe, value_type
+from .data import add_read_arguments, read_options
+
+SETTINGS = [setting for setting in fields(Recipe) if setting.metadata]
+
+
+def parse_job(argv: Sequence[str] | None) -> Job:
+    args = _parser().parse_args(argv)
+    changes = {s.name: value for s in SETTINGS if (value := getattr(args, s.name)) is not None}
+    return Job(
+        data=args.data,
+        output=args.output or Path("runs", Path(args.data[0]).resolve().stem),
+        recipe=args.recipe,
+        changes={**changes, "model": dict(args.set)},
+        init=args.init,
+        resume=args.resume,
+        split=args.split,
+        validation_data=args.val_data,
+        validation_split=args.val_split,
+        read_options=read_options(args),
+        device=args.device,
+        mixed_precision=args.mixed_precision,
+        trackers=args.tracker,
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Train or fine-tune PAML.", allow_abbrev=False)
+    add = parser.add_argument
+    add("--data", required=True, nargs="+", action="extend", help="files, folders or Hub datasets")
+    add("--output", type=Path, metavar="DIR", help="the run's folder (default: runs/DATA)")
+    add("--recipe", help="a built-in name or a TOML file (default: small; finetune with --init)")
+    add("--init", metavar="MODEL", help="start from a folder, a Hub id, or 'shipped'")
+    add("--resume", action="store_true", help="go on from the output folder's checkpoint")
+    add("--split", help="the split to train on (default: train)")
+    add("--val-data", nargs="+", action="extend", metavar="DATA", help="validate on this instead")
+    add("--val-split", help="the split to validate on (default: val)")
+    add_read_arguments(parser)
+    add("--device", help="such as cpu or cuda:1 (default: Accelerate's choice)")
+    add("--mixed-precision", choices=["no", "bf16", "fp16"], help="default: Accelerate's setting")
+    add("--tracker", action="append", default=[], help="tensorboard, or another of Accelerate's")
+
+    add = parser.add_argument_group("overriding the recipe").add_argument
+    for setting in SETTINGS:
+        flag, kind = "--" + setting.name.replace("_", "-"), value_type(setting.type)
+        if kind is bool:
+            add(flag, action=argparse.BooleanOptionalAction, help=setting.metadata["help"])
+        else:
+            add(flag, type=kind, metavar=kind.__name__.upper(), help=setting.metadata["help"])
+    add(
+        "--set",
+        type=_model_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting of the model, such as use_prototypes=false",
+    )
+    return parser
+
+
+def _model_setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    try:
+        return name, tomllib.loads(f"value = {value.lower()}")["value"]
+    except tomllib.TOMLDecodeError:
+        return name, value

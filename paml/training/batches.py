@@ -1,0 +1,99 @@
+"""Samples to the model's inputs, from the photos or from cached features."""
+
+import logging
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from random import Random
+from typing import TypeVar
+
+import numpy as np
+from transformers import BatchFeature
+
+from modeling_paml.encoder import Encoder
+from processing.photos import load_photo
+from processing.processing_paml import PamlProcessor
+
+from ..errors import PamlError
+from .augmentation import Example, augment
+from .features import FeatureCache, cache_photos, cache_phrases
+from .sampling import Rows, Sample
+
+logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Batcher:
+    def __init__(self, rows: Rows, processor: PamlProcessor) -> None:
+        self.rows = rows
+        self.processor = processor
+        self.caches: tuple[FeatureCache, FeatureCache] | None = None
+        self._check_phrases()
+
+    def cache_features(self, encoder: Encoder, samples: Sequence[Sample]) -> None:
+        """Run the frozen backbones on these samples now, and never again."""
+        rows = [row for sample in samples for row in sample.rows]
+        self.caches = (
+            cache_photos(encoder, self.processor, {self.rows.images[row] for row in rows}),
+            cache_phrases(encoder, self.processor, {self.rows.phrases[row] for row in rows}),
+        )
+
+    def __call__(self, samples: Sequence[Sample]) -> BatchFeature:
+        rows, processor = self.rows, self.processor
+        paths = [rows.images[sample.rows[0]] for sample in samples]
+        phrases = [[rows.phrases[row] for row in sample.rows] for sample in samples]
+        boxes = [np.array([rows.boxes_xyxy[row] for row in sample.rows]) for sample in samples]
+        if self.caches is None:
+            examples = map(Example, map(load_photo, paths), phrases, boxes)
+            examples = map(_augmented, examples, samples)
+            return processor(*zip(*examples, strict=True))
+
+        photo_cache, phrase_cache = self.caches
+        sizes = [rows.sizes[sample.rows[0]] for sample in samples]
+        inputs = {
+            **processor.encode_phrases(phrases),
+            **processor.image_processor.layout(sizes),
+            "labels": processor.encode_boxes(boxes, phrases, sizes),
+            "photo_features": photo_cache.read(paths),
+            "phrase_features": phrase_cache.read([text for group in phrases for text in group]),
+        }
+        return BatchFeature(inputs, tensor_type="pt")
+
+    def _check_phrases(self) -> None:
+        """Meet the tokenizer's objections now, once, and not in the middle of an epoch."""
+        sources = dict(zip(self.rows.phrases, self.rows.sources, strict=True))
+        with warnings.catch_warnings(record=True) as cut:
+            warnings.simplefilter("always")
+            for phrase, source in sources.items():
+                try:
+                    self.processor.tokenize([phrase])
+                except PamlError:
+                    raise PamlError(f"{source}: the phrase {phrase!r} has no words") from None
+        if cut:
+            logger.warning("warning: %d phrases are too long; %s", len(cut), cut[0].message)
+            warnings.filterwarnings("ignore", ".* is cut from ")
+
+
+def _augmented(example: Example, sample: Sample) -> Example:
+    return example if sample.seed is None else augment(example, Random(sample.seed))
+
+
+def prefetch(
+    prepare: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[tuple[Item, Result]]:
+    """Yield each item with its result, in order, while threads prepare the next ones.
+
+    Unlike worker processes, threads outlive no kill and take no Ctrl-C of their own.
+    """
+    pending: deque[tuple[Item, Future[Result]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            pending.append((item, pool.submit(prepare, item)))
+            if len(pending) > workers:
+                ready, future = pending.popleft()
+                yield ready, future.result()
+        for ready, future in pending:
+            yield ready, future.result()

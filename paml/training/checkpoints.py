@@ -1,0 +1,149 @@
+"""A run's folder: the best model so far, and one checkpoint from which the run goes on.
+
+The checkpoint is a single safetensors file that is replaced whole, so a kill or a full disk at
+any moment leaves the previous one. It holds no pickle, and leaves out frozen backbones.
+"""
+
+import json
+import os
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from modeling_paml.modeling_paml import PamlModel
+from processing.processing_paml import PamlProcessor
+
+from ..errors import PamlError
+from ..files import PARTIAL, atomic_write, remove
+from ..models import head_weights, load_weights, naming_write_faults, save_model
+from ..provenance import Training
+from .recipe import Recipe
+from .validation import Validation
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+FORMAT_VERSION = 1
+MAY_CHANGE = (
+    *("epochs", "max_steps", "validations", "save_every", "workers"),
+    *("gradient_accumulation_steps", "gradient_checkpointing"),
+)
+
+
+@dataclass
+class RunState:
+    """Everything in a checkpoint but its tensors.
+
+    digests: of the rows and of the frozen backbones, which the checkpoint does not hold.
+    """
+
+    recipe: Recipe
+    init: str | None
+    digests: dict[str, str]
+    step: int = 0
+    before: Validation | None = None
+    best: Validation | None = None
+    best_step: int = 0
+    scaler: dict[str, Any] | None = None
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoint = path / CHECKPOINT_FILE
+
+    def saved_state(self, resume: bool) -> RunState | None:
+        """Return the state to go on from, or None for a new run. Never take a folder in use."""
+        if self.checkpoint.exists():
+            if not resume:
+                raise PamlError(
+                    f"{self.path}: it already holds a run. Pass --resume, or another --output."
+                )
+            return self._read_state()
+        files = self.path.iterdir() if self.path.exists() else ()
+        if any(not file.name.startswith(".") and file.suffix != ".log" for file in files):
+            raise PamlError(f"{self.path}: it holds files, and no run. Choose another --output.")
+        return None
+
+    def check_same_run(self, saved: RunState, recipe: Recipe, digests: dict[str, str]) -> None:
+        faults = [
+            f"{name} {old}, not {new}"
+            for name, old in vars(saved.recipe).items()
+            if name not in MAY_CHANGE and old != (new := getattr(recipe, name))
+        ]
+        faults += [f"other {name}" for name, old in saved.digests.items() if old != digests[name]]
+        if faults:
+            raise PamlError(
+                f"{self.path}: its run had {'; '.join(faults)}. Resume it as it was, or start "
+                "another --output from it with --init."
+            )
+
+    def remove_leftovers(self) -> None:
+        for partial in self.path.glob(f"{PARTIAL}*"):
+            remove(partial)
+
+    def save_checkpoint(
+        self, state: RunState, model: PamlModel, optimizer: torch.optim.Optimizer
+    ) -> None:
+        tensors = {f"model/{name}": value for name, value in _weights(model, state.recipe).items()}
+        for name, parameter in model.named_parameters():
+            for key, value in optimizer.state.get(parameter, {}).items():
+                tensors[f"optimizer/{name}/{key}"] = value
+        metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(asdict(state))}
+        with naming_write_faults(self.checkpoint), atomic_write(self.checkpoint) as partial:
+            save_file({name: t.contiguous() for name, t in tensors.items()}, partial, metadata)
+
+    def load_checkpoint(
+        self, recipe: Recipe, model: PamlModel, optimizer: torch.optim.Optimizer
+    ) -> None:
+        weights: dict[str, Tensor] = {}
+        moments: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in load_file(self.checkpoint).items():
+            kind, name, *moment = key.split("/")
+            if kind == "model":
+                weights[name] = tensor
+            else:
+                moments.setdefault(name, {})[moment[0]] = tensor.clone()
+        try:
+            load_weights(model, weights, _weights(model, recipe))
+        except PamlError as error:
+            raise PamlError(f"{self.checkpoint}: {error}") from None
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        order = [names[p] for group in optimizer.param_groups for p in group["params"]]
+        state = {index: moments[name] for index, name in enumerate(order) if name in moments}
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+    def save_best(self, model: PamlModel, processor: PamlProcessor, record: Training) -> None:
+        """Only the weights and the record differ from one save to the next."""
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=self.path) as name:
+            staged = Path(name)
+            save_model(model, processor, staged)
+            record.write(staged)
+            # Without its config a folder is no model, so a first save shows all at once.
+            for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
+                with file.open("r+b") as written:
+                    os.fsync(written.fileno())
+                file.replace(self.path / file.name)
+
+    def _read_state(self) -> RunState:
+        try:
+            with safe_open(self.checkpoint, "pt") as file:
+                metadata = file.metadata()
+            version = int(metadata["format_version"])
+            if version <= FORMAT_VERSION:
+                state = json.loads(metadata["state"])
+                scores = {k: state[k] and Validation(**state[k]) for k in ("before", "best")}
+                return RunState(**state | scores | {"recipe": Recipe(**state["recipe"])})
+        except (SafetensorError, ValueError, KeyError, TypeError) as error:
+            raise PamlError(f"{self.checkpoint}: damaged ({error})") from None
+        raise PamlError(
+            f"{self.checkpoint}: format version {version} is newer than this code. Upgrade PAML."
+        )
+
+
+def _weights(model: PamlModel, recipe: Recipe) -> dict[str, Tensor]:
+    return model.state_dict() if recipe.backbone_learning_rate else head_weights(model)

@@ -1,0 +1,69 @@
+"""The optimizer's groups, and the rate of each at each step."""
+
+import math
+
+import torch
+from torch import nn
+
+from ..models import BACKBONES
+from .recipe import Recipe
+
+FUSION = "encoder.fusion_layers."
+
+
+def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
+    """Group the parameters by rate and by decay, and freeze those whose rate is 0."""
+    fusion_rate = recipe.fusion_learning_rate
+    rates = {
+        "backbones": recipe.backbone_learning_rate,
+        "fusion": recipe.learning_rate if fusion_rate is None else fusion_rate,
+        "head": recipe.learning_rate,
+    }
+    groups: dict[tuple[str, bool], list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        part = "head"
+        if name.startswith((*BACKBONES, FUSION)):
+            part = "fusion" if name.startswith(FUSION) else "backbones"
+        parameter.requires_grad_(rates[part] > 0)
+        if parameter.requires_grad:
+            groups.setdefault((part, parameter.ndim > 1), []).append(parameter)
+    return torch.optim.AdamW(
+        [
+            {
+                "params": parameters,
+                "part": part,
+                "peak_lr": rates[part],
+                "weight_decay": recipe.weight_decay if decays else 0.0,
+            }
+            for (part, decays), parameters in groups.items()
+        ],
+        fused=True,
+    )
+
+
+def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
+    """The share of the peak rate at a step, counted from 0."""
+    warm = min(1.0, (step + 1) / max(1.0, recipe.warmup * total_steps))
+    if recipe.schedule == "step":
+        return warm * (0.1 if _has_reached(recipe.drop_epoch, recipe, step, total_steps) else 1.0)
+    return warm * (1 + math.cos(math.pi * step / total_steps)) / 2
+
+
+def apply_schedule(
+    optimizer: torch.optim.Optimizer, recipe: Recipe, step: int, total_steps: int
+) -> None:
+    """Set the rates, and in the frozen first epochs drop the encoder's gradients.
+
+    This stands in for a scheduler, which would have state, and step once for each process.
+    """
+    frozen = not _has_reached(recipe.frozen_epochs, recipe, step, total_steps)
+    for group in optimizer.param_groups:
+        group["lr"] = group["peak_lr"] * rate_factor(recipe, step, total_steps)
+        if frozen and group["part"] != "head":
+            for parameter in group["params"]:
+                parameter.grad = None
+
+
+def _has_reached(epoch: int, recipe: Recipe, step: int, total_steps: int) -> bool:
+    """Epochs count as shares of the run, so that `max_steps` keeps the schedule's shape."""
+    return step * recipe.epochs >= epoch * total_steps

@@ -1,0 +1,103 @@
+"""A run's settings, as typed data. This file imports nothing heavy, since --help reads it."""
+
+import difflib
+import math
+import tomllib
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from ..errors import PamlError
+
+RECIPES = Path(__file__).parent / "recipes"
+SCHEDULES = ("cosine", "step")
+MAY_BE_ZERO = (
+    *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
+    *("warmup", "validation_fraction", "seed"),
+)
+
+
+def _setting(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"help": meaning})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    preset: str = _setting("small", "the model to build, where there is no --init: small or paper")
+    corpus: str | None = _setting(None, "the corpus that the recipe is for; another gets a warning")
+    epochs: int = _setting(1, "passes over the training rows")
+    max_steps: int | None = _setting(None, "fit the whole schedule into this many steps instead")
+    batch_size: int = _setting(8, "photos in a step, over all processes and accumulation")
+    phrases_per_photo: int = _setting(1, "the most phrases that share a photo in a step")
+    drop_repeats: bool = _setting(False, "keep one of the rows with the same photo, phrase and box")
+    augment: bool = _setting(False, "flip, crop, shrink, shift and recolour; nothing is cached")
+    learning_rate: float = _setting(1e-4, "AdamW's rate for everything but the two groups below")
+    backbone_learning_rate: float = _setting(0.0, "0 freezes the backbones and caches their output")
+    fusion_learning_rate: float | None = _setting(None, "the fusion layers' rate, if it differs")
+    frozen_epochs: int = _setting(0, "hold the backbones and fusion layers still for this long")
+    weight_decay: float = _setting(1e-4, "on matrices; biases, norms and scalars have none")
+    max_grad_norm: float = _setting(1.0, "clip the gradient to this norm")
+    schedule: str = _setting("cosine", "cosine, or step: a tenth of the rate from drop_epoch on")
+    drop_epoch: int = _setting(60, "when the step schedule drops")
+    warmup: float = _setting(0.0, "the share of the run over which the rate rises")
+    gradient_accumulation_steps: int = _setting(1, "split each step into this many passes")
+    gradient_checkpointing: bool = _setting(False, "recompute activations, to save memory")
+    validations: int = _setting(5, "how many times to validate, at most")
+    validation_fraction: float = _setting(0.2, "photos to hold out of data with no val split")
+    save_every: int = _setting(200, "steps between checkpoints")
+    workers: int = _setting(2, "threads that prepare batches, in each process")
+    seed: int = _setting(0, "for the first weights, the order, the held-out photos and dropout")
+    model: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            _check(setting.name, getattr(self, setting.name), setting.type)
+        if self.schedule not in SCHEDULES:
+            raise PamlError(f"schedule is {' or '.join(SCHEDULES)}, not {self.schedule!r}")
+        for name in ("warmup", "validation_fraction"):
+            if getattr(self, name) >= 1:
+                raise PamlError(f"{name} is a share under 1, not {getattr(self, name)}")
+
+    def changed(self, changes: dict[str, Any]) -> "Recipe":
+        """Return a copy with these settings. The model's are added to those that it has."""
+        names = [setting.name for setting in fields(self)]
+        for name in changes.keys() - set(names):
+            close = difflib.get_close_matches(name, names, 1)
+            hint = f"Did you mean {close[0]}?" if close else "A model's settings go under [model]."
+            raise PamlError(f"a recipe has no setting {name!r}. {hint}")
+        copy = replace(self, **changes)
+        return replace(copy, model=self.model | copy.model)
+
+
+def load_recipe(name: str | Path, visited: tuple[Path, ...] = ()) -> Recipe:
+    """Read a built-in recipe or a TOML file, on top of the recipe that it `extends`."""
+    nearby = visited[-1].parent / name if visited else Path(name)
+    path = (nearby if nearby.is_file() else RECIPES / f"{name}.toml").resolve()
+    if not path.is_file():
+        known = ", ".join(sorted(recipe.stem for recipe in RECIPES.glob("*.toml")))
+        raise PamlError(f"{name}: no such recipe file. The built-in recipes are {known}.")
+    if path in visited:
+        raise PamlError(f"{name}: it extends itself")
+    try:
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+        base = settings.pop("extends", None)
+        recipe = Recipe() if base is None else load_recipe(str(base), (*visited, path))
+        return recipe.changed(settings)
+    except ValueError as error:
+        raise PamlError(f"{name}: {error}") from None
+
+
+def value_type(annotation: Any) -> type:
+    """`int` for both `int` and `int | None`."""
+    return dict if get_origin(annotation) is dict else (get_args(annotation) or [annotation])[0]
+
+
+def _check(name: str, value: Any, annotation: Any) -> None:
+    if value is None and type(None) in get_args(annotation):
+        return
+    kind = value_type(annotation)
+    if type(value) not in ((int, float) if kind is float else (kind,)):
+        raise PamlError(f"{name} must be {kind.__name__}, not {value!r}")
+    if kind in (int, float) and not (0 < value < math.inf or (value == 0 and name in MAY_BE_ZERO)):
+        bound = "0 or more" if name in MAY_BE_ZERO else "more than 0"
+        raise PamlError(f"{name} must be {bound}, not {value}")

@@ -1,0 +1,76 @@
+"""The training process itself: its Accelerator, its memory, and requests to stop."""
+
+import ctypes
+import os
+import platform
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+
+from ..errors import PamlError
+from ..models import choose_device
+from .job import Job
+from .recipe import Recipe
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's malloc.h
+
+
+def make_accelerator(job: Job, recipe: Recipe) -> Accelerator:
+    if job.device:
+        os.environ["ACCELERATE_TORCH_DEVICE"] = str(choose_device(job.device))
+    try:
+        accelerator = Accelerator(
+            cpu=job.device == "cpu",
+            mixed_precision=job.mixed_precision,
+            gradient_accumulation_steps=recipe.gradient_accumulation_steps,
+            log_with=job.trackers,
+            project_dir=job.output,
+            # The bank keeps itself the same on every process.
+            kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
+        )
+    except ValueError as error:
+        raise PamlError(str(error)) from None
+    for name in set(job.trackers) - {str(tracker) for tracker in accelerator.log_with}:
+        raise PamlError(f"the tracker {name} is not installed. Run: pip install {name}")
+    if accelerator.mixed_precision == "fp16" and accelerator.device.type == "cpu":
+        raise PamlError("fp16 needs a GPU. On a CPU, use bf16 or no mixed precision.")
+    parts = accelerator.num_processes * accelerator.gradient_accumulation_steps
+    if recipe.batch_size < parts:
+        raise PamlError(
+            f"a batch of {recipe.batch_size} photos cannot be shared among {parts} processes and "
+            "accumulation passes. Raise --batch-size, which counts them all."
+        )
+    return accelerator
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large tensors back to the system, and each step would fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
+
+
+def largest_anywhere(value: int, accelerator: Accelerator) -> int:
+    """Let all processes take the same decision."""
+    if accelerator.num_processes == 1:
+        return value
+    return int(accelerator.gather(torch.tensor([value], device=accelerator.device)).max())
+
+
+@contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """Collect SIGTERM and Ctrl-C in a list, so that the loop can finish its step and save."""
+    received = [0]
+    previous = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,108 @@
+"""Which rows each step trains on.
+
+The order is a function of the seed and the step alone. So a resumed run, and a run on any number
+of processes, sees the same batches, and no sampler's state needs saving.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from ..corpora import Corpus
+from ..digests import value_digest
+from ..errors import PamlError
+from .recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+
+class Sample(NamedTuple):
+    """Some rows of one photo, and the seed of their augmentation, if they get one."""
+
+    rows: list[int]
+    seed: str | None = None
+
+
+class Rows:
+    """A corpus's columns in memory, with the rows grouped by photo."""
+
+    def __init__(self, corpus: Corpus, drop_repeats: bool = False) -> None:
+        columns = corpus.rows.to_dict()
+        self.images: list[str] = columns["image"]
+        self.phrases: list[str] = columns["phrase"]
+        self.boxes_xyxy: list[list[float]] = columns["box"]
+        self.sizes = list(zip(columns["height"], columns["width"], strict=True))
+        self.sources: list[str] = columns["source"]
+
+        by_photo: dict[str, dict[object, int]] = defaultdict(dict)
+        for row, box in enumerate(self.boxes_xyxy):
+            if box is not None:
+                key = (self.phrases[row].lower(), *box) if drop_repeats else row
+                by_photo[self.images[row]].setdefault(key, row)
+        self.by_photo = [list(rows.values()) for rows in by_photo.values()]
+        if not self.by_photo:
+            raise PamlError(f"{corpus.name}: no row has a box")
+        if no_target := self.boxes_xyxy.count(None):
+            logger.info("%s: %d rows with no target are left out", corpus.name, no_target)
+
+    def digest(self) -> str:
+        """The same after the data is moved to another folder."""
+        return value_digest([self.phrases, self.boxes_xyxy, self.sizes, self.by_photo])
+
+    def samples(self, most_phrases: int, rng: Random | None = None) -> list[Sample]:
+        """Deal each photo's rows into as few groups as will do, of even sizes."""
+        samples = []
+        for rows in self.by_photo:
+            rows = rng.sample(rows, len(rows)) if rng else rows
+            count = math.ceil(len(rows) / most_phrases)
+            samples += [Sample(rows[start::count]) for start in range(count)]
+        return samples
+
+
+class Plan:
+    def __init__(self, rows: Rows, recipe: Recipe) -> None:
+        self.rows = rows
+        self.recipe = recipe
+        self.steps_per_epoch = math.ceil(
+            len(rows.samples(recipe.phrases_per_photo)) / recipe.batch_size
+        )
+        self.total_steps = recipe.max_steps or recipe.epochs * self.steps_per_epoch
+        self._epoch = lru_cache(maxsize=1)(self._shuffle)
+
+    def batch(self, step: int) -> list[Sample]:
+        """All processes' samples. An epoch's last batch is filled up from its first."""
+        epoch, number = divmod(step, self.steps_per_epoch)
+        samples, size = self._epoch(epoch), self.recipe.batch_size
+        places = range(number * size, (number + 1) * size)
+        batch = [samples[place % len(samples)] for place in places]
+        if not self.recipe.augment:
+            return batch
+        return [Sample(s.rows, f"{self.recipe.seed} {step} {i}") for i, s in enumerate(batch)]
+
+    def used(self) -> list[Sample]:
+        """Every row that the run will see, so that a short run caches no more than it needs."""
+        steps = range(min(self.total_steps, self.steps_per_epoch))
+        return [sample for step in steps for sample in self.batch(step)]
+
+    def validates_after(self, step: int) -> bool:
+        """Evenly spread and at the end, but no closer than an epoch or 100 steps."""
+        interval = math.ceil(self.total_steps / self.recipe.validations)
+        return step == self.total_steps or step % max(interval, min(self.steps_per_epoch, 100)) == 0
+
+    def _shuffle(self, epoch: int) -> list[Sample]:
+        rng = Random(f"{self.recipe.seed} {epoch}")
+        samples = self.rows.samples(self.recipe.phrases_per_photo, rng)
+        rng.shuffle(samples)
+        return samples
+
+
+def share(batch: Sequence[Sample], passes: int, process: int, processes: int) -> list[list[Sample]]:
+    """One process's part of a batch, for each pass of gradient accumulation."""
+    parts = np.array_split(np.arange(len(batch)), passes)
+    return [[batch[i] for i in np.array_split(part, processes)[process]] for part in parts]
