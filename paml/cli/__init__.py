@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Sequence
 
 from ..errors import run_command
-from . import data, export, ground
+from . import convert_albef, data, evaluate, export, ground, reproduce
 
-SUBCOMMANDS = (ground, export, data)
+SUBCOMMANDS = (ground, evaluate, reproduce, export, data, convert_albef)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

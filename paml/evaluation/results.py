@@ -76,7 +76,7 @@ def store_result(folder: Path, digest: str, result: Result) -> None:
 
 def _subject(result: Result) -> tuple[Any, ...]:
     """What a result is about. A trial on a subset never displaces a whole split's result."""
-    if result.corpus_key == CUSTOM:
+    if result.corpus_key == CUSTOM or result.split is None:
         return result.corpus_name, result.split, result.data_digest
     return result.corpus_key, result.split, result.is_subset
 

@@ -1,0 +1,97 @@
+"""`paml evaluate`: a model's accuracy on annotated photos, or another tool's."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..errors import PamlError
+from .arguments import add_model_arguments
+from .data import add_read_arguments, read_options
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("evaluate", help="measure accuracy on annotated photos")
+    parser.add_argument("--data", required=True, help="a file, a folder or a Hub dataset")
+    parser.add_argument("--split", help="default: test if there is one, or else val")
+    parser.add_argument("--json", action="store_true", help="print the figures as one object")
+    parser.add_argument(
+        "--save-predictions", type=Path, metavar="FILE", help="write each box, as JSON Lines"
+    )
+    parser.add_argument("--misses", type=Path, metavar="PICTURE", help="draw the worst misses")
+    parser.add_argument(
+        "--predictions", type=Path, metavar="FILE", help="score these boxes instead of a model"
+    )
+    add_model_arguments(parser)
+    add_evaluation_arguments(parser)
+    add_read_arguments(parser)
+    parser.set_defaults(run=run)
+
+
+def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--batch-size",
+        type=positive_integer,
+        default=8,
+        metavar="N",
+        help="photos at once in each process (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--no-store", action="store_true", help="do not keep results in the model's folder"
+    )
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..drawing import check_picture_name, save_picture
+
+    if args.predictions and args.model:
+        raise PamlError("--predictions are scored with no model. Leave out --model.")
+    if args.misses:
+        check_picture_name(args.misses)
+    outputs = [path for path in (args.save_predictions, args.misses) if path]
+
+    from ..evaluation.evaluator import Evaluator
+    from ..evaluation.journal import open_journal
+    from ..evaluation.misses import draw_misses
+    from ..evaluation.other_tools import read_predictions
+    from ..evaluation.processes import launched_processes
+    from ..evaluation.reports import format_result
+    from ..evaluation.scoring import Evaluation
+    from ..evaluation.targets import load_targets
+
+    with launched_processes(args.device) as processes, open_journal() as journal:
+        targets = load_targets(args.data, args.split, read_options(args))
+        _spare_inputs(outputs, [args.data, args.predictions, *targets.corpus.photos])
+        if args.predictions:
+            evaluator = None
+            evaluation = Evaluation(targets, read_predictions(args.predictions, targets))
+        else:
+            evaluator = Evaluator(args.model, args.batch_size, processes, journal)
+            evaluation = evaluator.evaluate(targets)
+        if not processes.is_main:
+            return
+
+        result = evaluation.result
+        print(json.dumps(asdict(result)) if args.json else format_result(result), flush=True)
+        if evaluator and not args.no_store:
+            evaluator.store(result)
+        if args.save_predictions:
+            evaluation.write_predictions(args.save_predictions)
+        if args.misses:
+            save_picture(draw_misses(evaluation), args.misses)
+
+
+def _spare_inputs(outputs: Sequence[Path], inputs: Sequence[str | Path | None]) -> None:
+    for output in filter(Path.exists, outputs):
+        if output.is_dir():
+            raise PamlError(f"{output}: this is a folder. Name a file to write.")
+        if any(path and Path(path).exists() and output.samefile(path) for path in inputs):
+            raise PamlError(f"{output}: this is one of the inputs. Choose another name to write.")

@@ -1,0 +1,51 @@
+"""`paml reproduce`: the paper's Tables 1 to 5, with our figures beside the paper's."""
+
+import argparse
+import json
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from ..evaluation.protocols import CORPORA
+from .data import add_read_arguments, read_options
+from .evaluate import add_evaluation_arguments
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("reproduce", help="run the paper's tests, beside its figures")
+    parser.add_argument(
+        "--data",
+        required=True,
+        action="extend",
+        nargs="+",
+        help="corpora, or folders that hold corpora",
+    )
+    parser.add_argument(
+        "--model",
+        action="extend",
+        nargs="+",
+        metavar="[CORPUS=]MODEL",
+        help="folders or Hub ids, one for each training corpus (default: the shipped model). "
+        f"CORPUS is needed where a model has no record of it: {', '.join(CORPORA)}",
+    )
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    parser.add_argument("--json", action="store_true", help="print a list of the experiments")
+    add_evaluation_arguments(parser)
+    add_read_arguments(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..evaluation.evaluator import Evaluator
+    from ..evaluation.journal import open_journal
+    from ..evaluation.processes import launched_processes
+    from ..evaluation.reports import format_outcomes
+    from ..evaluation.reproduction import models_by_corpus, reproduce
+
+    models = models_by_corpus(args.model or [None])
+    with launched_processes(args.device) as processes, open_journal() as journal:
+        load = partial(Evaluator, batch_size=args.batch_size, processes=processes, journal=journal)
+        outcomes = reproduce(args.data, models, read_options(args), load, not args.no_store)
+        if processes.is_main:
+            records = [asdict(outcome) for outcome in outcomes]
+            print(json.dumps(records) if args.json else format_outcomes(outcomes))

@@ -1,0 +1,203 @@
+"""Read another tool's predictions, and pair them with the targets."""
+
+import logging
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+
+from ..corpora.boxes import to_xyxy
+from ..corpora.checks import FAR, MEANINGS, show_box
+from ..corpora.corpus import plural
+from ..corpora.filetypes.records import Record, Records
+from ..corpora.readers.columns import find_columns
+from ..corpora.readers.files import recognise_file
+from ..corpora.readers.own import OwnData
+from ..corpora.source import Row
+from ..errors import PamlError
+from .overlap import box_ious
+from .targets import Targets
+
+logger = logging.getLogger(__name__)
+
+CLEARLY_BETTER = 0.15  # in mean IoU
+SUSPECT_SHARE = 0.2  # of boxes that reach far outside their photos
+FORMAT = "Predictions are rows of image, phrase and box, as JSON Lines, CSV or Parquet."
+
+
+def read_predictions(path: Path, targets: Targets) -> list[list[float] | None]:
+    """Return a pixel xyxy box for each target, or None where the tool says that it has none."""
+    rows, layout = _read_rows(path)
+    paired = _pair(rows, targets, path.name)
+    answered = [index for index, row in enumerate(paired) if row.box is not None]
+    if not answered:
+        raise PamlError(f"{path.name}: none of its predictions has a box. {FORMAT}")
+
+    written = np.array([paired[index].box for index in answered])
+    truth_xyxy, sizes = targets.boxes_xyxy[answered], targets.sizes[answered]
+    drawn_at = np.array([paired[index].size or targets.sizes[index] for index in answered])
+    are_fractions = (np.abs(written) <= 1 + FAR).all(axis=1) & written.any(axis=1)
+    if are_fractions.mean() > 0.5:
+        raise PamlError(f"{path.name}: its boxes are fractions of the photo. Give them in pixels.")
+    readings = {
+        name: to_xyxy(written, name, sizes) * np.tile(sizes / drawn_at, 2) for name in MEANINGS
+    }
+    if doubt := _doubt(readings, layout, truth_xyxy, sizes):
+        logger.warning("warning: %s: %s", path.name, doubt)
+    boxes_xyxy = dict(zip(answered, readings[layout].tolist(), strict=True))
+    return [boxes_xyxy.get(index) for index in range(len(targets))]
+
+
+def _read_rows(path: Path) -> tuple[list[Row], str]:
+    """Predictions are read as own data is, so the same file types and column names work."""
+    source = recognise_file(path)
+    if not isinstance(source, OwnData):
+        raise PamlError(f"{path.name}: this is a corpus's own format. {FORMAT}")
+    records = source.records
+    rows = list(OwnData(replace(records, read=lambda: _allow_no_box(records))).rows(None))
+    for row in rows:
+        if fault := row.fault or _fault(row, source.box_format):
+            raise PamlError(f"{row.source}: {fault}.")
+    return rows, source.box_format
+
+
+def _allow_no_box(records: Records) -> Iterator[Record]:
+    """An empty box is a fault in annotations. Here it says that the tool found nothing."""
+    for record in records.read():
+        try:
+            columns = find_columns(tuple(record.fields))
+        except ValueError:  # the reader names it
+            yield record
+            continue
+        is_empty = all(record.fields[name] in (None, "", []) for name in columns.box)
+        marked = {**record.fields, columns.no_target or "no_target": is_empty}
+        yield record._replace(fields=marked)
+
+
+def _fault(row: Row, layout: str) -> str | None:
+    if row.box is None:
+        return None
+    box = np.array(row.box)
+    if len(box) != 4 or not np.isfinite(box).all():
+        return f"box {show_box(box)} is not four finite numbers. Give one box, or null for none"
+    if row.size and not all(0 < side < np.inf for side in row.size):
+        return "the photo's size is not two numbers above 0"
+    if layout == "xyxy" and (box[2:] < box[:2]).any():
+        return f"box {show_box(box)} has its corners swapped. {_advice('xywh')}"
+    if layout != "xyxy" and (box[2:] < 0).any():
+        return f"box {show_box(box)} has a negative width or height"
+    return None
+
+
+def _pair(rows: list[Row], targets: Targets, file_name: str) -> list[Row]:
+    """Find each target's prediction by its photo and phrase."""
+    asked = defaultdict(list)
+    for index, (name, phrase) in enumerate(zip(targets.names, targets.phrases, strict=True)):
+        asked[name, _tidy(phrase)].append(index)
+    photos, given, extra = _Photos(targets), defaultdict(list), []
+    for row in rows:
+        question = photos.find(row), _tidy(row.phrase)
+        (given[question] if question in asked else extra).append(row)
+
+    if missing := [
+        index for key, indices in asked.items() if key not in given for index in indices
+    ]:
+        first = missing[0]
+        raise PamlError(
+            f"{file_name}: it has no prediction for {len(missing):,} of "
+            f"{plural(len(targets), 'phrase')}, the first being {targets.phrases[first]!r} on "
+            f"{targets.names[first]} ({targets.sources[first]}). Add a row for each, with the "
+            "same photo and phrase, and a box of null where the tool found nothing."
+        )
+    if extra:
+        logger.warning(
+            "warning: %s left out, with no box in the data to score against (first: %s)",
+            plural(len(extra), "prediction"),
+            extra[0].source,
+        )
+
+    paired: dict[int, Row] = {}
+    by_order = []
+    for question, indices in asked.items():
+        answers = given[question]
+        if other := next((row for row in answers if row.box != answers[0].box), None):
+            if len(answers) != len(indices):
+                raise PamlError(
+                    f"{other.source}: another box for {other.phrase!r} on {other.image}, after "
+                    f"{answers[0].source}. Keep only the tool's best box for each phrase."
+                )
+            by_order.append(other.source)
+        paired.update(zip(indices, answers if other else answers[:1] * len(indices), strict=True))
+    if by_order:
+        logger.warning(
+            "warning: where a photo has one phrase several times, its different predictions are "
+            "paired with the data's rows in order (%s, first: %s)",
+            plural(len(by_order), "case"),
+            by_order[0],
+        )
+    return [paired[index] for index in range(len(targets))]
+
+
+class _Photos:
+    """Another tool keeps its photos in other folders, so paths are compared from their ends."""
+
+    def __init__(self, targets: Targets) -> None:
+        self.by_file_name: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for name, path in dict(zip(targets.names, targets.paths, strict=True)).items():
+            parts = _backwards(path)
+            self.by_file_name[parts[0]][name] = parts
+
+    def find(self, row: Row) -> str:
+        """The name of a prediction's photo among the targets, or "" if it is none of them."""
+        parts = _backwards(row.image)
+        namesakes = self.by_file_name.get(parts[0], {})
+        if row.image in namesakes:
+            return row.image
+        shared = {name: _shared_parts(parts, other) for name, other in namesakes.items()}
+        longest = max(shared.values(), default=0)
+        best = [name for name, length in shared.items() if length == longest]
+        if len(best) > 1:
+            raise PamlError(
+                f"{row.source}: {row.image} could be {best[0]} or {best[1]}. Give its folder too."
+            )
+        return best[0] if best else ""
+
+
+def _doubt(
+    readings: dict[str, np.ndarray], layout: str, truth_xyxy: np.ndarray, sizes: np.ndarray
+) -> str | None:
+    """What suggests that the boxes do not mean what they were read as."""
+    boxes_xyxy, limits = readings[layout], np.tile(sizes, 2)
+    if np.allclose(boxes_xyxy, truth_xyxy):
+        return "its boxes are the true ones. Check that its box column holds the predictions."
+    fits = {name: box_ious(boxes, truth_xyxy, sizes).mean() for name, boxes in readings.items()}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best] > fits[layout] + CLEARLY_BETTER:
+        return f"its boxes are read as {layout}, but fit far better as {best}. {_advice(best)}."
+    outside = (np.abs(boxes_xyxy - boxes_xyxy.clip(0, limits)) > FAR * limits).any(axis=1)
+    if outside.mean() > SUSPECT_SHARE:
+        return (
+            f"{outside.sum():,} of its {len(outside):,} boxes reach far outside their photos. If "
+            "the tool saw another size, give that in the columns image_width and image_height."
+        )
+    return None
+
+
+def _advice(layout: str) -> str:
+    return f"If these are {MEANINGS[layout]}, call the column box_{layout}"
+
+
+def _backwards(path: str) -> list[str]:
+    return _tidy(path).replace("\\", "/").split("/")[::-1]
+
+
+def _shared_parts(first: list[str], second: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())

@@ -1,0 +1,43 @@
+"""This process's share of the work, under `accelerate launch` or `torchrun`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Processes:
+    device: str | None = None
+    index: int = 0
+    count: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        return self.index == 0
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """Shares may differ in length: nothing is repeated to even them out."""
+        return items[self.index :: self.count]
+
+    def gather(self, items: list[Item]) -> list[Item]:
+        return gather_object(items) if self.count > 1 else items
+
+
+@contextmanager
+def launched_processes(device: str | None) -> Iterator[Processes]:
+    """Join the other processes, if there are any. Each takes a GPU of its own."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield Processes(device)
+        return
+    state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available())
+    own_device = device or state.device.type  # "cuda" is the GPU that Accelerate made current
+    yield Processes(own_device, state.process_index, state.num_processes)
+    state.destroy_process_group()

@@ -1,0 +1,71 @@
+"""The part of a corpus that can be scored: its phrases that have a box."""
+
+import logging
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..corpora import Corpus, ReadOptions, list_splits, load_corpus
+from ..errors import PamlError
+from .protocols import CORPORA
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SPLITS = ("test", "val")
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Columns with one entry a phrase.
+
+    names: each photo's path below the folder that holds them all, the same on every machine.
+    """
+
+    corpus: Corpus
+    paths: list[str]
+    names: list[str]
+    phrases: list[str]
+    sources: list[str]
+    boxes_xyxy: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Targets":
+        columns = corpus.rows.to_dict()
+        kept = [row for row, box in enumerate(columns["box"]) if box is not None]
+        if not kept:
+            raise PamlError(f"{corpus.name}: none of its phrases has a box to score against.")
+        rows = {name: [values[row] for row in kept] for name, values in columns.items()}
+        root = os.path.commonpath([os.path.dirname(path) for path in corpus.photos])
+        names = {path: Path(path).relative_to(root).as_posix() for path in corpus.photos}
+        return cls(
+            corpus=corpus,
+            paths=rows["image"],
+            names=[names[path] for path in rows["image"]],
+            phrases=rows["phrase"],
+            sources=rows["source"],
+            boxes_xyxy=np.array(rows["box"]),
+            sizes=np.column_stack([rows["width"], rows["height"]]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.phrases)
+
+    @property
+    def name(self) -> str:
+        """The corpus's name, with the split scheme where it has several."""
+        return CORPORA.get(self.corpus.key, self.corpus.name)
+
+    def describe(self) -> str:
+        return replace(self.corpus, name=self.name).describe()
+
+
+def load_targets(data: str | Path, split: str | None, options: ReadOptions) -> Targets:
+    """Read and check a split: by default `test` if there is one, or else `val`."""
+    if split is None and len(splits := list_splits(data)) > 1:
+        split = next((name for name in DEFAULT_SPLITS if name in splits), None)
+        if split:
+            logger.info("Using the split %s, of %s. --split chooses.", split, ", ".join(splits))
+    return Targets.of(load_corpus(data, split, options))
