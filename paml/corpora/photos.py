@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from processing.errors import InputError
 from processing.photos import load_photo, photo_size
 
 from ..errors import PamlError
@@ -61,7 +60,7 @@ def open_photos(names: Sequence[str], folders: Sequence[Path], by_file_name: boo
         if path:
             try:
                 photos.sizes[index] = _measure(path)
-            except InputError as error:
+            except PamlError as error:
                 photos.unreadable.append(str(error).replace(path, name))
         elif name:
             photos.missing.append(name)

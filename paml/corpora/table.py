@@ -42,7 +42,7 @@ def collect(rows: Iterable[Row]) -> Table:
             faults[index] = fault
         image, phrase, box = ("", "", None) if fault else (row.image, row.phrase, row.box)
         photo_index.append(photos.setdefault(image, len(photos)))
-        phrases.append(unicodedata.normalize("NFC", phrase.strip()))
+        phrases.append(_as_it_looks(phrase))
         sources.append(row.source)
         boxes.extend(NO_BOX if box is None else box)
         has_box.append(box is not None)
@@ -57,6 +57,11 @@ def collect(rows: Iterable[Row]) -> Table:
         annotated_sizes=np.array(sizes).reshape(-1, 2),
         faults=faults,
     )
+
+
+def _as_it_looks(phrase: str) -> str:
+    """Drop only what nobody can see: outer and no-break spaces, and how accents are stored."""
+    return unicodedata.normalize("NFC", phrase.replace("\xa0", " ").strip())
 
 
 def _fault(row: Row) -> str | None:

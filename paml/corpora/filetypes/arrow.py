@@ -1,5 +1,6 @@
 """Parquet files and `datasets` tables, and the photos that they embed."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -29,8 +30,8 @@ def read_parquet(shards: Sequence[Path]) -> Records:
     return Records.of_file(shards[0], read)
 
 
-def batch_records(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[Record]:
-    rows = (fields for batch in batches for fields in batch.to_pylist())
+def batch_records(batches: Iterable[pa.Table], name: str) -> Iterator[Record]:
+    rows = (fields for batch in batches for fields in _with_label_names(batch))
     for number, fields in enumerate(rows, 1):
         yield Record(f"{name}, row {number}", fields)
 
@@ -47,3 +48,15 @@ def photo_path(value: Any) -> str:
         with atomic_write(path) as partial:
             partial.write_bytes(value)
     return str(path)
+
+
+def _with_label_names(batch: pa.Table) -> list[dict[str, Any]]:
+    """A ClassLabel column holds numbers, and `datasets` keeps their names in the schema."""
+    rows: list[dict[str, Any]] = batch.to_pylist()
+    notes = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))
+    for column, kind in notes.get("info", {}).get("features", {}).items():
+        if isinstance(kind, dict) and kind.get("_type") == "ClassLabel":
+            names = dict(enumerate(kind["names"]))
+            for fields in rows:
+                fields[column] = names.get(fields.get(column, -1))
+    return rows

@@ -49,7 +49,7 @@ def _records(path: Path, encoding: str, header: Header) -> Iterator[Record]:
             _check_quotes(cells, where)
         if any(cells[width:]):
             cells = _join_brackets(cells, header.separator)
-        if any(cells[len(header.names) :]):
+        if len(cells) > len(header.names) and any(cells[width:]):
             fault = (
                 f"it has {len(cells)} cells, but the header has {width}; "
                 f"put quotes around a value that holds {header.separator!r}"

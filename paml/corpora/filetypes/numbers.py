@@ -19,7 +19,7 @@ def parse_number(value: Any, decimal_mark: Callable[[], str | None]) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
             raise ValueError("a value is empty" if value is None else f"{value!r} is not a number")
         return float(value)
-    text = value.strip().removesuffix("px").rstrip().replace("−", "-")
+    text = value.strip().removesuffix("px").rstrip().replace("−", "-").replace("．", ".")
     if text.isdecimal():
         return float(text)
     if AMBIGUOUS.fullmatch(text):

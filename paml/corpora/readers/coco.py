@@ -21,8 +21,8 @@ class Coco(SingleFile):
     def rows(self, split: str | None) -> Iterator[Row]:
         with reading(self.path.name):
             images = {image["id"]: image for image in self.document["images"]}
-            names = {each["id"]: str(each["name"]) for each in self.document["categories"]}
-            objects = [each for each in self.document["annotations"] if not each.get("iscrowd")]
+            names = {each["id"]: each["name"] for each in self.document["categories"]}
+            objects = [each for each in self.document["annotations"] if not _is_crowd(each)]
         namesakes: Counter[tuple[str, str]] = Counter()
         for number, thing in enumerate(objects, 1):
             where = f"{self.path.name}, annotation {thing.get('id', number)}"
@@ -39,6 +39,10 @@ class Coco(SingleFile):
                 self.path.name,
                 f"{shared:,}",
             )
+
+
+def _is_crowd(thing: dict[str, Any]) -> bool:
+    return float(thing.get("iscrowd") or 0) != 0
 
 
 def stated_size(image: dict[str, Any]) -> tuple[float, float] | None:

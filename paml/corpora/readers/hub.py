@@ -47,10 +47,6 @@ def open_saved_dataset(folder: Path) -> Source:
 
 
 def _recognise(rows: datasets.Dataset, name: str, origin: Path, home: Path) -> Source:
-    labels = [key for key, kind in rows.features.items() if isinstance(kind, datasets.ClassLabel)]
-    for key in labels:  # the table holds their numbers; the phrase is the name
-        names = [None if label is None else rows.features[key].names[label] for label in rows[key]]
-        rows = rows.remove_columns(key).add_column(key, names)
     table = rows.with_format("arrow")  # which leaves photos undecoded
     records = Records(name, origin, home, lambda: batch_records(table.iter(BATCH), name))
     return recognise_table(records)

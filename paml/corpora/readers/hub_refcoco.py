@@ -49,7 +49,8 @@ class HubRefCoco(Source):
         names = (named_in(name) for name in reversed(records.origin.parts[-5:]))
         named = next((each for each in names if each in COCO_FAMILY), None)
         self.identity = named or custom(records.name, COCO_TERMS)
-        self.differs = layout is LMMS_LAB and named is REFCOCO and self.split in ("val", "test")
+        is_papers_split = self.split in ("testA", "testB")
+        self.differs = layout is LMMS_LAB and named is REFCOCO and not is_papers_split
         if self.differs:
             self.identity = custom("RefCOCO (lmms-lab)", COCO_TERMS)
 
@@ -59,9 +60,8 @@ class HubRefCoco(Source):
     def rows(self, split: str | None) -> Iterator[Row]:
         if self.differs:
             logger.warning(
-                "warning: lmms-lab's RefCOCO %s is not the split that papers report, so figures "
-                "from it do not compare with theirs.",
-                self.split,
+                "warning: lmms-lab's RefCOCO val and test are not the splits that papers report, "
+                "so figures from them do not compare with the papers'."
             )
         for where, fields, fault in self.records.read():
             if fault:

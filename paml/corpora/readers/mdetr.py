@@ -22,8 +22,8 @@ class Mdetr(SingleFile):
         self.document = document
 
     def rows(self, split: str | None) -> Iterator[Row]:
-        objects = defaultdict(list)
         with reading(self.path.name):
+            objects: dict[Any, list[Any]] = {image["id"]: [] for image in self.document["images"]}
             for thing in self.document["annotations"]:
                 objects[thing["image_id"]].append(thing)
         for image in self.document["images"]:
@@ -46,6 +46,8 @@ def _phrases(
     boxes: dict[Spans, list[list[float]]] = defaultdict(list)
     for thing in objects:
         spans = [(0, len(caption))] if is_expression else thing["tokens_positive"]
-        boxes[tuple(sorted((start, end) for start, end in spans))].append(corners(thing["bbox"]))
+        boxes[tuple(sorted((int(start), int(end)) for start, end in spans))].append(
+            corners(thing["bbox"])
+        )
     for spans in sorted(boxes):
         yield " ".join(caption[start:end] for start, end in spans), merge(boxes[spans])

@@ -21,10 +21,11 @@ class OwnData(Source):
 
     def __init__(self, records: Records) -> None:
         self.records, self.home, self.identity = records, records.home, custom(records.name)
-        first = records.first
+        # A column that one record lacks is that row's fault; one that all lack is the file's.
+        fields, _ = next(self._sound_records(), (records.first.fields, None))
         try:
-            self.columns = find_columns(tuple(first.fields))
-            self.box_format = _box_values(first.fields, self.columns)[1]
+            self.columns = find_columns(tuple(fields))
+            self.box_format = _box_values(fields, self.columns)[1]
         except ValueError as error:
             raise PamlError(f"{records.name}: {error}.") from None
 
