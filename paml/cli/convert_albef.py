@@ -1,0 +1,29 @@
+"""`paml convert-albef`: one of ALBEF's checkpoints as a model to start training from."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("convert-albef", help="start a model from ALBEF's weights")
+    parser.add_argument("file", type=Path, metavar="FILE", help="such as ALBEF.pth or refcoco.pth")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..hub.albef import convert_albef
+    from ..hub.albef_checkpoint import DROPPED
+
+    done = convert_albef(args.file, args.folder)
+    dropped = sum(map(len, done.dropped.values()))
+    print(f"{done.used + dropped} tensors: {done.used} used, {dropped} dropped")
+    for pattern, names in done.dropped.items():
+        print(f"{len(names):5}  {pattern}: {DROPPED[pattern]}")
+    if done.positions_before != done.positions_after:
+        print(f"position table resized from {done.positions_before} to {done.positions_after}")
+    logger.info("Only the encoder is trained. Train the rest with --init %s", args.folder)

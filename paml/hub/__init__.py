@@ -1,0 +1,1 @@
+"""Models on their way out and in: cards, publishing, and ALBEF's checkpoints."""
