@@ -145,6 +145,8 @@ def _load_head(folder: Path, config: PamlConfig) -> tuple[PamlModel, PamlProcess
 
 def _load_processor(folder: Path, tokenizer_folder: Path, config: Any) -> PamlProcessor:
     settings = _read_json(folder / "processor_config.json")
+    if missing := {"image_processor", "max_length", "add_separator"} - settings.keys():
+        raise ValueError(f"processor_config.json lacks {', '.join(sorted(missing))}")
     if not any((tokenizer_folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
         raise ValueError("it has no tokenizer.json")  # transformers would make up an empty one
     return PamlProcessor(

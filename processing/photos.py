@@ -85,7 +85,9 @@ def _as_displayed(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+        values = np.asarray(image)
+        clear = values == image.info.get("transparency", np.nan)
+        image = Image.fromarray(np.where(clear, np.uint8(255), _to_8_bits(values)))
     if image.has_transparency_data:
         straight = image.convert("LA") if image.mode == "La" else image
         backdrop = Image.new("RGBA", image.size, "white")

@@ -1,0 +1,147 @@
+"""Each part of the model against the paper's equations, written out in `literal`."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+import literal
+from modeling_paml.boxes import paint
+from modeling_paml.encoder import Encoding
+from modeling_paml.losses import box_loss, dense_loss
+from modeling_paml.positions import sine_positions
+from support import squares, tiny_model, tiny_processor
+
+CLOSE = {"atol": 2e-5, "rtol": 1e-4}
+boxes = st.tuples(*[st.floats(0.05, 0.95)] * 4)
+
+
+@pytest.fixture(scope="module")
+def model():
+    """No parameter is left at a first value, such as 0 or 1, which could hide a slip."""
+    model = tiny_model()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    return model.requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def encoding():
+    """Three phrases on two photos, one padded below and one to the right."""
+    torch.manual_seed(1)
+    cells = torch.ones(2, 4, 4, dtype=torch.bool)
+    cells[0, 3:], cells[1, :, 2:] = False, False
+    words = torch.arange(5) < torch.tensor([[5], [2], [3]])
+    index = torch.tensor([1, 0, 1])
+    image, text = torch.randn(2, 16, 16), torch.randn(3, 5, 16)
+    return Encoding(image, text, cells.flatten(1)[index], words, index)
+
+
+def one_by_one(encoding):
+    for phrase, photo in enumerate(encoding.photo_index):
+        masks = encoding.image_mask[phrase], encoding.text_mask[phrase]
+        yield phrase, encoding.image[photo], encoding.text[phrase], *masks
+
+
+def test_relative_attention_is_eq_25_to_35(model, encoding):
+    attention, tokens = model.discriminative_encoder.context_attention, torch.randn(3, 16, 16)
+    ours = attention(tokens, encoding.image, encoding.image_mask, encoding.photo_index)
+    for i, f_v, _, cells, _ in one_by_one(encoding):
+        expected = literal.mharpe(attention, tokens[i], tokens[i], f_v, cells)
+        assert_close(ours[i][cells], expected[cells], **CLOSE)
+        without_r = literal.mca(attention, tokens[i], tokens[i], f_v, cells)
+        assert (without_r - expected)[cells].abs().max() > 0.01
+
+
+def test_discriminative_encoder_is_eq_1_to_8(model, encoding):
+    features, similarity = model.discriminative_encoder(encoding)
+    for i, f_v, f_l, cells, words in one_by_one(encoding):
+        f_disv, phi = literal.discriminative(model.discriminative_encoder, f_v, f_l, cells, words)
+        assert_close(similarity[i], phi, **CLOSE)
+        assert_close(features[i][cells], f_disv[cells], **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("switches", "expected"),
+    [
+        ({}, (math.exp(-4.5) + math.exp(-1.5)) / 2),
+        ({"learn_balance": False}, (math.exp(-4.5) + math.exp(-1.5)) / 2),
+        ({"use_laplacian": False}, math.exp(-4.5)),
+        ({"use_laplacian": False, "use_printed_gaussian": True}, math.exp(-1.5)),
+        ({"use_gaussian": False}, math.exp(-1.5)),
+        ({"use_gaussian": False, "use_laplacian": False}, -0.5),
+    ],
+)
+def test_relevance_of_a_cosine_of_minus_a_half(switches, expected):
+    relevance = tiny_model(**switches).discriminative_encoder.relevance
+    assert relevance(torch.tensor(-0.5)).item() == pytest.approx(expected)
+
+
+def test_inheritance_is_eq_9_and_10(model):
+    features = torch.randn(2, 16, 16)
+    keys, _ = model.inheritance(features, None)
+    for ours, f_disv in zip(keys, features, strict=True):
+        assert_close(ours, literal.inheritance(model.inheritance, f_disv), **CLOSE)
+
+
+def test_decoder_is_eq_11_to_15(model, encoding):
+    keys = torch.randn(3, 16, 16)
+    stage_boxes, _ = model.decoder(keys, encoding)
+    for i, *inputs in one_by_one(encoding):
+        assert_close(stage_boxes[i], literal.decoder(model.decoder, keys[i], *inputs), **CLOSE)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(boxes, min_size=1, max_size=6), boxes)
+def test_box_loss_is_eq_16(stages, truth):
+    ours = box_loss(torch.tensor([stages]), torch.tensor([truth]), 5, 2)
+    assert ours.item() == pytest.approx(literal.loss(stages, truth), abs=1e-3)
+
+
+def test_a_batch_through_the_whole_model_is_the_paper_one_pair_at_a_time(model):
+    processor = tiny_processor()
+    photos = [squares(0)[0], squares(1, (40, 90))[0]]
+    phrases = [["the red square", "dog"], ["a blue square , left"]]
+    truth = [[[1, 2, 30, 40], [50, 5, 90, 60]], [[3, 10, 35, 80]]]
+    inputs = processor(photos, phrases, boxes=truth)
+    output = model(**inputs)
+
+    losses = []
+    for i, photo in enumerate(inputs["photo_index"].tolist()):
+        alone = processor(photos[photo], [p for group in phrases for p in group][i])
+        f_v, f_l, cells, words, _ = model.encoder(
+            model.encoder.embed_photos(alone["pixel_values"]),
+            model.encoder.embed_phrases(alone["input_ids"], None),
+            *(alone[name] for name in ("pixel_mask", "attention_mask", "photo_index")),
+        )
+        parts = f_v[0], f_l[0], cells[0], words[0]
+        f_disv, phi = literal.discriminative(model.discriminative_encoder, *parts)
+        stages = literal.decoder(model.decoder, literal.inheritance(model.inheritance, f_disv), *parts)
+        assert_close(output.stage_boxes[i], stages, **CLOSE)
+        label = inputs["labels"][i]
+        dense = dense_loss(10 * (phi[None] - 0.3), paint(label[None], 4), cells).item()
+        losses.append(literal.loss(stages.tolist(), label.tolist()) + dense)
+    assert output.loss.item() == pytest.approx(sum(losses) / 3, abs=1e-4)
+
+
+def test_painting_gives_each_cell_its_covered_share():
+    painted = paint(torch.tensor([[0.5, 0.125, 0.5, 0.25], [0.25, 0.75, 0.5, 0.5]]), 2)
+    assert painted.tolist() == [[0.25, 0.25, 0, 0], [0, 0, 1, 0]]
+
+
+def test_dense_loss_is_cross_entropy_plus_dice_on_real_cells():
+    logits, painted = torch.tensor([[0.0, math.log(3), 9.0]]), torch.tensor([[0.0, 1.0, 0.0]])
+    loss = dense_loss(logits, painted, torch.tensor([[True, True, False]]))
+    entropy, dice = -(math.log(0.5) + math.log(0.75)) / 2, (2 * 0.75 + 1) / (1.25 + 1 + 1)
+    assert loss.item() == pytest.approx(entropy + 1 - dice)
+
+
+def test_sine_positions_are_detrs():
+    row, column = 2 * math.pi * 2 / 5, 2 * math.pi * 4 / 5
+    expected = [f(x / t) for x in (row, column) for t in (1, 100) for f in (math.sin, math.cos)]
+    ours = sine_positions(5, 8, torch.device("cpu"))[1 * 5 + 3]
+    assert ours.tolist() == pytest.approx(expected, abs=1e-6)

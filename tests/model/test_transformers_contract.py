@@ -1,0 +1,177 @@
+"""A saved model in the hands of transformers' own tools, and of their neighbours."""
+
+import datasets
+import pytest
+import supervision
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from torch.testing import assert_close
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForZeroShotObjectDetection,
+    AutoProcessor,
+    Trainer,
+    TrainingArguments,
+    pipeline,
+)
+
+from paml import Grounder
+from support import squares
+
+PHOTO, PHRASES = squares(4)[0], ["the red square", "dog"]
+ROWS = [
+    {"image": photo, "phrase": phrase, "box": box}
+    for photo, boxes in map(squares, range(4))
+    for phrase, box in boxes.items()
+]
+
+
+@pytest.fixture
+def model(tiny_folder):
+    return AutoModel.from_pretrained(tiny_folder, trust_remote_code=True)
+
+
+@pytest.fixture(scope="module")
+def processor(tiny_folder):
+    return AutoProcessor.from_pretrained(tiny_folder, trust_remote_code=True)
+
+
+@pytest.fixture(scope="module")
+def ground(tiny_folder):
+    return Grounder.load(tiny_folder, "cpu")
+
+
+@pytest.fixture(scope="module")
+def grounding(tiny_folder):
+    return pipeline("visual-grounding", model=tiny_folder, trust_remote_code=True)
+
+
+def boxes(records):
+    return torch.tensor([record["box"] for record in records])
+
+
+def fit(model, processor, folder):
+    """Train with the stock Trainer, and return the loss before and after."""
+    arguments = TrainingArguments(
+        folder,
+        max_steps=15,
+        learning_rate=3e-3,
+        remove_unused_columns=False,
+        label_names=["labels"],
+        report_to="none",
+        use_cpu=True,
+        disable_tqdm=True,
+    )
+    trainer = Trainer(
+        model, arguments, processor.collate, ROWS, ROWS, processing_class=processor
+    )
+    before = trainer.evaluate()["eval_loss"]
+    trainer.train()
+    trainer.save_model(folder)
+    return before, trainer.evaluate()["eval_loss"]
+
+
+def test_each_auto_class_loads_it(tiny_folder, model, processor, ground):
+    assert AutoConfig.from_pretrained(tiny_folder, trust_remote_code=True).num_prototypes == 12
+    other = AutoModelForZeroShotObjectDetection.from_pretrained(tiny_folder, trust_remote_code=True)
+    for loaded in (model, other):
+        outputs = loaded(**processor(images=[PHOTO], text=[PHRASES], return_tensors="pt"))
+        [result] = processor.post_process_grounded_object_detection(outputs)
+        assert_close(result["boxes"], boxes(ground(PHOTO, PHRASES)))
+
+
+def test_pipeline_takes_a_photo_a_list_a_generator_and_a_dataset(grounding, ground):
+    assert_close(boxes(grounding(PHOTO, phrases=PHRASES)), boxes(ground(PHOTO, PHRASES)))
+    assert grounding(PHOTO, phrases=PHRASES, threshold=1.0) == []
+
+    rows = [
+        {"image": squares(n, (40 + 20 * n, 64))[0], "phrases": PHRASES[: 1 + n % 2]}
+        for n in range(5)
+    ]
+    expected = [boxes(ground(row["image"], row["phrases"])) for row in rows]
+    for inputs in (rows, iter(rows), datasets.Dataset.from_list(rows)):
+        results = grounding(inputs, batch_size=2)
+        assert_close(list(map(boxes, results)), expected, atol=1e-3, rtol=0)
+
+
+def test_pipeline_runs_a_batch_in_one_pass(grounding):
+    sizes = []
+    backbone = grounding.model.encoder.vision_backbone
+    with backbone.register_forward_hook(lambda _, inputs, __: sizes.append(len(inputs[0]))):
+        grounding([PHOTO] * 5, phrases=PHRASES, batch_size=3)
+    assert sizes == [3, 2]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_the_stock_zero_shot_pipeline(tiny_folder, ground, batch_size):
+    detect = pipeline("zero-shot-object-detection", model=tiny_folder, trust_remote_code=True)
+    found = detect(PHOTO, candidate_labels=PHRASES, threshold=0.0, batch_size=batch_size)
+    found = {row["label"]: list(row["box"].values()) for row in found}
+    assert found == {row["phrase"]: list(map(int, row["box"])) for row in ground(PHOTO, PHRASES)}
+
+
+def test_attentions_and_hidden_states_come_on_request(model, processor):
+    inputs = processor(PHOTO, PHRASES)
+    plain = model(**inputs)
+    full = model(**inputs, output_attentions=True, output_hidden_states=True)
+    assert plain.attentions is None and plain.hidden_states is None
+    assert [state.shape for state in full.hidden_states] == [(2, 16, 16)] * 3
+    assert [attention.shape for attention in full.attentions] == [(2, 2, 1, 16)] * 2
+    on_the_photo = full.attentions[-1][..., :12]  # the last row of cells is padding
+    assert_close(on_the_photo.sum(-1), torch.ones(2, 2, 1))
+    assert torch.equal(model(**inputs, return_dict=False)[0], plain.pred_boxes)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"dtype": torch.bfloat16}, {"dtype": "float16"}, {"device_map": "auto"}, {"device_map": "cpu"}],
+    ids=str,
+)
+def test_dtype_and_device_map(tiny_folder, model, processor, options):
+    loaded = AutoModel.from_pretrained(tiny_folder, trust_remote_code=True, **options)
+    assert {str(p.dtype) for p in loaded.parameters()} == {
+        f"torch.{str(options.get('dtype', 'float32')).removeprefix('torch.')}"
+    }
+    expected = model(**processor(PHOTO, PHRASES)).pred_boxes
+    outputs = loaded(**processor(PHOTO, PHRASES).to(loaded.device))
+    assert_close(outputs.pred_boxes.cpu(), expected, atol=0.03, rtol=0)
+
+
+def test_supervision_accepts_our_results(model, processor):
+    outputs = model(**processor(PHOTO, PHRASES))
+    [result] = processor.post_process_grounded_object_detection(outputs, text_labels=[PHRASES])
+    detections = supervision.Detections.from_transformers(result, dict(enumerate(PHRASES)))
+    assert detections.xyxy.tolist() == result["boxes"].tolist()
+    assert detections.confidence.tolist() == result["scores"].tolist()
+    assert detections["class_name"].tolist() == PHRASES
+
+
+def test_the_stock_trainer_lowers_the_loss_and_saves_the_bank(model, processor, tmp_path):
+    first_bank = model.inheritance.bank.prototypes.clone()
+    before, after = fit(model, processor, tmp_path)
+    assert after < 0.9 * before
+    assert not torch.equal(model.inheritance.bank.prototypes, first_bank)
+    assert_close(Grounder.load(tmp_path, "cpu").model.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("also_train", [None, ["inheritance"]])
+def test_lora_on_the_encoder_reloads_with_its_bank(
+    tiny_folder, model, processor, tmp_path, also_train
+):
+    targets = r"encoder\..*\.(query|value|q_proj|v_proj)"
+    adapted = get_peft_model(model, LoraConfig(target_modules=targets, modules_to_save=also_train))
+    before, after = fit(adapted, processor, tmp_path / "adapter")
+    assert after < before
+
+    inputs = processor(PHOTO, PHRASES)
+    expected = adapted.eval()(**inputs)
+    base = AutoModel.from_pretrained(tiny_folder, trust_remote_code=True)
+    first_bank = base.inheritance.bank.prototypes.clone()
+    reloaded = PeftModel.from_pretrained(base, tmp_path / "adapter")
+    assert_close(dict(reloaded(**inputs)), dict(expected))
+
+    reloaded.merge_and_unload().save_pretrained(tmp_path / "merged")
+    merged = AutoModel.from_pretrained(tmp_path / "merged", trust_remote_code=True)
+    assert_close(merged(**inputs).pred_boxes, expected.pred_boxes, atol=1e-4, rtol=0)
+    assert torch.equal(merged.inheritance.bank.prototypes, first_bank) == (also_train is None)

@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from torch.testing import assert_close
+
+from paml import Grounder, PamlError
+from support import squares, tiny_model, tiny_processor
+
+PHOTO = squares(4)[0]
+
+
+@pytest.fixture(scope="module")
+def ground():
+    return Grounder(tiny_model(), tiny_processor())
+
+
+def post_process(processor, boxes_cxcywh, size, **options):
+    outputs = {"pred_boxes": torch.as_tensor(boxes_cxcywh), "scores": torch.ones(1)}
+    return processor.post_process_grounded_object_detection(outputs, target_sizes=[size], **options)
+
+
+@pytest.mark.parametrize(
+    ("do_pad", "size", "box", "expected"),
+    [
+        (True, (100, 400), [0.5, 0.125, 0.5, 0.125], [100, 25, 300, 75]),
+        (True, (400, 100), [0.125, 0.5, 0.125, 0.5], [25, 100, 75, 300]),
+        (True, (100, 400), [0.5, 0.5, 1.2, 0.9], [0, 20, 400, 100]),
+        (False, (100, 400), [0.5, 0.5, 0.5, 0.5], [100, 25, 300, 75]),
+    ],
+)
+def test_boxes_are_in_the_photos_pixels_and_inside_it(do_pad, size, box, expected):
+    [result] = post_process(tiny_processor(do_pad), [box], size)
+    assert result["boxes"][0].tolist() == pytest.approx(expected, abs=1e-3)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.integers(8, 900), st.integers(8, 900), st.booleans())
+def test_a_label_covers_its_object_in_the_input_and_comes_back_whole(width, height, do_pad):
+    processor, box = tiny_processor(do_pad), [width // 2, height // 4, width, height]
+    photo = Image.new("RGB", (width, height))
+    photo.paste("white", box)
+    inputs = processor(photo, "square", boxes=[[box]])
+    [result] = post_process(processor, inputs["labels"], (height, width))
+    assert result["boxes"][0].tolist() == pytest.approx(box, abs=0.01)
+
+    rows, columns = (inputs["pixel_values"][0, 0] > 0.1).nonzero().T
+    x, y, w, h = (inputs["labels"][0] * 32).tolist()
+    seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert seen == pytest.approx([x - w / 2, y - h / 2, x + w / 2, y + h / 2], abs=1)
+
+
+def test_every_kind_of_source_gives_the_same_box(ground, tmp_path):
+    PHOTO.save(tmp_path / "a.png")
+    tensor = torch.from_numpy(np.array(PHOTO)).permute(2, 0, 1) / 255
+    for source in (tmp_path / "a.png", str(tmp_path / "a.png"), np.array(PHOTO), tensor):
+        assert ground(source, ["dog"]) == ground(PHOTO, ["dog"])
+
+
+def test_a_rotated_photo_gives_the_upright_box_even_with_its_stored_size(ground, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PHOTO.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "phone.png", exif=exif)
+    with Image.open(tmp_path / "phone.png") as photo:
+        outputs = ground.model(**ground.processor(images=[photo], text=[["dog"]]))
+    [result] = ground.processor.post_process_grounded_object_detection(
+        outputs, target_sizes=[(photo.height, photo.width)]
+    )
+    assert result["boxes"][0].tolist() == pytest.approx(ground(PHOTO, ["dog"])[0]["box"])
+
+
+def test_a_mixed_batch_equals_each_photo_alone(ground):
+    items = [
+        (PHOTO, ["the red square", "dog", "a blue square , the left ."]),
+        (squares(5, (30, 120))[0], []),
+        (squares(6, (30, 120))[0], ["green"]),
+        (squares(7, (500, 40))[0], [f"the {'red ' * (n % 5)}dog" for n in range(70)]),
+    ]
+    together = list(ground.each(items))
+    assert list(map(len, together)) == [3, 0, 1, 70]
+    for (photo, phrases), found in zip(items, together, strict=True):
+        for phrase, row in zip(phrases, found, strict=True):
+            [alone] = ground(photo, [phrase])
+            assert row["phrase"] == phrase
+            assert row["box"] == pytest.approx(alone["box"], abs=0.01)
+            assert row["score"] == pytest.approx(alone["score"], abs=1e-4)
+
+
+def test_case_and_spacing_change_only_the_label(ground):
+    [plain], [typed] = ground(PHOTO, ["the red dog"]), ground(PHOTO, ["  The\tRED \u00a0dog\n"])
+    assert typed == {**plain, "phrase": "  The\tRED \u00a0dog\n"}
+
+
+def test_punctuation_never_splits_a_phrase(ground):
+    assert [row["phrase"] for row in ground(PHOTO, "a dog. red, left")] == ["a dog. red, left"]
+
+
+def test_a_typed_special_token_is_only_text():
+    processor = tiny_processor()
+    [ids] = processor.tokenize(["dog [SEP] dog [PAD]"])
+    assert ids.count(processor.tokenizer.sep_token_id) == 1 and 0 not in ids
+
+
+@pytest.mark.parametrize("phrase", ["", " \t", "\u200b"])
+def test_an_empty_phrase_is_an_error(ground, phrase):
+    with pytest.raises(PamlError, match="phrase 2 is empty"):
+        ground(PHOTO, ["dog", phrase])
+
+
+def test_a_long_phrase_is_cut_with_a_warning():
+    processor = tiny_processor()
+    with pytest.warns(UserWarning, match="cut from 102 tokens to 40"):
+        assert processor.tokenize(["dog " * 100]) == processor.tokenize(["dog " * 38])
+
+
+def test_the_separator_is_a_setting():
+    assert tiny_processor().tokenize(["dog"]) == [[2, 8, 3]]
+    assert tiny_processor(add_separator=False).tokenize(["dog"]) == [[2, 8]]
+
+
+def test_a_threshold_keeps_each_boxs_own_label():
+    outputs = {
+        "pred_boxes": torch.full((4, 4), 0.5),
+        "scores": torch.tensor([0.2, 0.9, 0.5, 0.1]),
+        "photo_index": torch.tensor([0, 0, 0, 1]),
+        "photo_sizes": torch.tensor([[8, 8], [8, 8]]),
+    }
+    first, second = tiny_processor().post_process_grounded_object_detection(
+        outputs, 0.5, [(80, 80), (8, 8)], text_labels=[["a", "b", "c"], ["d"]]
+    )
+    assert (first["labels"].tolist(), first["text_labels"]) == ([1, 2], ["b", "c"])
+    assert_close(first["boxes"], torch.tensor([[20.0, 20, 60, 60]] * 2))
+    assert (second["boxes"].shape, second["text_labels"]) == ((0, 4), [])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([PHOTO, PHOTO], ["a", "b", "c"]), "2 photos need as many lists"),
+        ((PHOTO, []), "no phrase"),
+        ((PHOTO, [None]), "a phrase is text"),
+        ((PHOTO, ["a", "dog"], [[[0, 0, 5, 5]]]), "one box for each phrase"),
+        ((PHOTO, ["dog"], [[[9, 0, 5, 5]]]), "x0, y0, x1, y1"),
+    ],
+)
+def test_arguments_that_do_not_match_are_refused(arguments, cause):
+    with pytest.raises(PamlError, match=cause):
+        tiny_processor()(*arguments)

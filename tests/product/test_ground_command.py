@@ -1,0 +1,110 @@
+import json
+import socket
+import sys
+
+import pytest
+from PIL import Image, ImageColor
+
+from paml import Grounder
+from paml.drawing import PALETTE
+from paml.evaluation.overlap import box_ious
+from support import run_python, squares
+
+# Model-labelled, by looking at scikit-image's astronaut.png.
+ASTRONAUT = {"the woman": [20, 15, 365, 512], "her hair": [150, 15, 305, 180]}
+
+
+@pytest.fixture
+def photo(tmp_path):
+    squares(4, (400, 300))[0].save(tmp_path / "photo.png")
+    return tmp_path / "photo.png"
+
+
+def test_the_shipped_model_finds_things_in_the_example_with_no_network(paml, monkeypatch):
+    Grounder.load()  # downloads the backbones, the first time
+
+    def refuse(*_, **__):
+        pytest.fail("it reached for the network")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket.socket, "sendall", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    status, out, err = paml("ground", "example", *ASTRONAUT, "--json")
+    found = json.loads(out)
+    assert (status, err) == (0, "")
+    assert [list(row) for row in found] == [["phrase", "box", "score"]] * 2
+    assert [row["phrase"] for row in found] == list(ASTRONAUT)
+    assert box_ious([row["box"] for row in found], list(ASTRONAUT.values()), [512, 512]).min() > 0.5
+    assert found[0]["score"] != found[1]["score"]
+
+
+def test_the_shipped_model_meets_its_floor_and_its_stored_result(paml, shared_data):
+    from paml.digests import weights_digest
+    from paml.evaluation.results import read_results
+    from paml.models import SHIPPED
+
+    flags = "--data", shared_data / "flickr30k_entities", "--split", "test", "--json"
+    measured = json.loads(paml("evaluate", *flags)[1])
+    results = read_results(SHIPPED, weights_digest(Grounder.load().model))
+    [stored] = [r for r in results if (r.corpus_key, r.split) == ("flickr30k", "test")]
+    assert measured["count"] == stored.count == 3366
+    assert 58 <= measured["accuracy"] == pytest.approx(stored.accuracy, abs=0.2)
+
+
+def test_out_draws_each_box_where_it_is_printed(paml, tiny_folder, photo, tmp_path):
+    flags = "--model", tiny_folder, "--json", "--out", tmp_path / "new" / "drawn.png"
+    [found] = json.loads(paml("ground", photo, "<b>$red$</b> ../dog", *flags)[1])
+    assert found["phrase"] == "<b>$red$</b> ../dog"
+    x0, _, x1, y1 = found["box"]
+    with Image.open(tmp_path / "new" / "drawn.png") as picture:
+        assert picture.size == (400, 300)
+        assert picture.getpixel(((x0 + x1) // 2, int(y1) - 1)) == ImageColor.getrgb(PALETTE[0])
+
+
+def test_a_threshold_leaves_out_low_scores(paml, tiny_folder, photo):
+    command = "ground", photo, "dog", "the red square", "--model", tiny_folder, "--json"
+    low, high = sorted(json.loads(paml(*command)[1]), key=lambda row: row["score"])
+    status, out, err = paml(*command, "--threshold", (low["score"] + high["score"]) / 2)
+    assert (status, json.loads(out)) == (0, [high]) and "1 of 2 scored under" in err
+
+
+def test_a_long_phrase_gets_a_one_line_warning(paml, tiny_folder, photo):
+    status, _, err = paml("ground", photo, "dog " * 60, "--model", tiny_folder)
+    assert status == 0 and err.startswith("warning: ") and err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["gone.jpg", "dog"], "gone.jpg: no such file"),
+        (["photo.png", " "], "phrase 1 is empty"),
+        (["photo.png", "dog", "--out", "boxes.txt"], "boxes.txt: not a picture's file name"),
+        (["photo.png", "dog", "--out", "./photo.png"], "the photo itself"),
+        (["photo.png", "dog", "--out", "photo.png/a.png"], "photo.png"),
+        (["photo.png", "dog", "--device", "abacus"], "device abacus is not available"),
+        (["photo.png", "dog", "--model", "./no/such/folder"], "no such folder"),
+    ],
+)
+def test_bad_input_gets_one_line(paml, tiny_folder, photo, monkeypatch, arguments, cause):
+    monkeypatch.chdir(photo.parent)
+    status, _, err = paml("ground", "--model", tiny_folder, *arguments)
+    assert status == 1 and err.count("\n") == 1 and cause in err
+
+
+def test_help_answers_without_torch():
+    script = "import sys; sys.modules.update(torch=None, datasets=None); import paml.__main__"
+    assert "ground" in run_python("-c", script, "--help").stdout
+
+
+@pytest.mark.parametrize("module", ["accelerate", "datasets"])
+def test_a_missing_extra_names_its_install_command(module):
+    script = f"import sys; sys.modules['{module}'] = None; import train_accelerate"
+    result = run_python("-c", script, check=False)
+    assert result.returncode == 1 and result.stderr.endswith('pip install ".[train]"\n')
+
+
+def test_the_example_names_its_extra(paml, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "skimage", None)
+    with pytest.raises(SystemExit):
+        paml("ground", "example", "a helmet")
+    assert '".[example]"' in capsys.readouterr().err

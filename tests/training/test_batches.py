@@ -1,0 +1,79 @@
+from collections import Counter
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from paml.corpora import load_corpus, mix
+from paml.training.batches import Batcher
+from paml.training.recipe import Recipe
+from paml.training.sampling import Plan, Rows, share
+from support import squares, tiny_model, tiny_processor, write_squares
+
+
+@pytest.fixture
+def rows(tmp_path):
+    return Rows(load_corpus(write_squares(tmp_path, range(7))))
+
+
+def cached(rows, model, processor):
+    batcher = Batcher(rows, processor)
+    batcher.cache_features(model.encoder, rows.samples(9))
+    return batcher(rows.samples(9))
+
+
+def test_an_epoch_holds_every_row_and_the_next_has_another_order(rows):
+    plan = Plan(rows, Recipe(batch_size=4, epochs=2))
+    assert (len(rows.phrases), plan.steps_per_epoch, plan.total_steps) == (11, 3, 6)
+    first, second = (
+        [row for step in steps for sample in plan.batch(step) for row in sample.rows]
+        for steps in (range(3), range(3, 6))
+    )
+    assert sorted(first[:11]) == sorted(second[:11]) == list(range(11))
+    assert first != second
+
+
+def test_processes_and_passes_share_a_batch_without_gaps_or_repeats(rows):
+    batch = Plan(rows, Recipe(batch_size=11)).batch(0)
+    parts = [part for process in range(3) for part in share(batch, 2, process, 3)]
+    assert all(parts)
+    assert Counter(s.rows[0] for part in parts for s in part) == Counter(range(11))
+
+
+def test_repeats_are_dropped_on_request(boxes_file):
+    twice = mix([load_corpus(boxes_file)] * 2)
+    assert sum(map(len, Rows(twice).by_photo)) == 82
+    assert sum(map(len, Rows(twice, drop_repeats=True).by_photo)) == 41
+
+
+@pytest.mark.parametrize("change", ["nothing", "weights", "config", "fit", "tokens", "photo"])
+def test_the_cache_always_gives_what_the_backbones_would(rows, change):
+    model, processor = tiny_model(), tiny_processor()
+    cached(rows, model, processor)
+    if change == "weights":
+        model = tiny_model(seed=1)
+    elif change == "config":
+        model = tiny_model(vision_config={**model.config.vision_config.to_dict(), "hidden_act": "tanh"})
+    elif change == "fit":
+        processor = tiny_processor(do_pad=False)
+    elif change == "tokens":
+        processor = tiny_processor(add_separator=False)
+    elif change == "photo":
+        squares(99)[0].save(rows.images[0])
+
+    ours, plain = cached(rows, model, processor), Batcher(rows, processor)(rows.samples(9))
+    with torch.no_grad():
+        photos = model.encoder.embed_photos(plain["pixel_values"])
+        phrases = model.encoder.embed_phrases(plain["input_ids"], plain["attention_mask"])
+    assert_close(ours["photo_features"], photos.half().float(), atol=2e-3, rtol=0)
+    assert_close(ours["phrase_features"], phrases.half().float(), atol=2e-3, rtol=0)
+    assert_close(model(**ours).loss, model(**plain).loss, atol=0.02, rtol=0)
+
+
+def test_a_full_cache_never_runs_the_backbones(rows):
+    model, calls = tiny_model(), []
+    cached(rows, model, tiny_processor())
+    for backbone in (model.encoder.vision_backbone, model.encoder.text_backbone):
+        backbone.register_forward_hook(lambda *_: calls.append(1))
+    model(**cached(rows, model, tiny_processor()))
+    assert not calls

@@ -1,0 +1,90 @@
+from dataclasses import fields
+
+import pytest
+import torch
+
+from paml import PamlError
+from paml.cli.train import parse_job
+from paml.training.optimization import apply_schedule, make_optimizer, rate_factor
+from paml.training.recipe import Recipe, load_recipe
+from support import tiny_model
+
+CORPORA = ["refcoco", "refcoco+", "refcocog", "referit", "flickr30k"]
+
+
+@pytest.mark.parametrize("corpus", CORPORA)
+def test_each_corpus_has_the_papers_recipe(corpus):
+    recipe = load_recipe(f"paper-{corpus}")
+    assert (recipe.corpus, recipe.preset, recipe.epochs, recipe.augment) == (corpus, "paper", 90, True)
+
+    model = tiny_model()
+    optimizer = make_optimizer(model, recipe)
+    watched = [
+        model.encoder.vision_backbone.embeddings.cls_token,
+        model.encoder.fusion_layers[0].expand.weight,
+        model.decoder.first_query,
+    ]
+
+    def rates_in(epoch):
+        for parameter in watched:
+            parameter.grad = torch.ones_like(parameter)
+        apply_schedule(optimizer, recipe, epoch * 7, 90 * 7)
+        rates = {p: group["lr"] for group in optimizer.param_groups for p in group["params"]}
+        return [0 if p.grad is None else rates[p] for p in watched]
+
+    assert rates_in(0) == rates_in(9) == [0, 0, 1e-4]
+    assert rates_in(10) == rates_in(59) == [1e-5, 1e-5, 1e-4]
+    assert rates_in(60) == pytest.approx([1e-6, 1e-6, 1e-5])
+
+
+def test_cosine_rises_then_falls():
+    factors = [rate_factor(Recipe(warmup=0.1), step, 100) for step in (0, 50, 99)]
+    assert factors == pytest.approx([0.1, 0.5, 0], abs=1e-3)
+
+
+def test_a_rate_of_zero_freezes_the_backbones_and_scalars_never_decay():
+    model = tiny_model()
+    groups = make_optimizer(model, load_recipe("small")).param_groups
+    assert all(p.requires_grad != ("backbone" in name) for name, p in model.named_parameters())
+    assert all((p.ndim > 1) == (g["weight_decay"] > 0) for g in groups for p in g["params"])
+
+
+def test_every_field_has_a_flag():
+    values = {"preset": "paper", "corpus": "referit", "schedule": "step"}
+    for setting in fields(Recipe)[:-1]:
+        flag = "--" + setting.name.replace("_", "-")
+        if setting.type is bool:
+            flags, value = [flag], True
+        else:
+            value = values.get(setting.name, 0.25 if "float" in str(setting.type) else 3)
+            flags = [flag, str(value)]
+        changes = parse_job(["--data", "x", *flags]).changes
+        assert getattr(load_recipe("small").changed(changes), setting.name) == value
+
+
+def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
+    (tmp_path / "base.toml").write_text('extends = "paper"\n[model]\nnum_stages = 2')
+    (tmp_path / "mine.toml").write_text('extends = "base.toml"\nepochs = 3\nbatch_size = 4')
+    flags = "--data x --epochs 5 --no-augment --set use_prototypes=False"
+    recipe = load_recipe(tmp_path / "mine.toml").changed(parse_job(flags.split()).changes)
+    assert (recipe.epochs, recipe.batch_size, recipe.augment, recipe.drop_epoch) == (5, 4, False, 60)
+    assert recipe.model == {"num_stages": 2, "use_prototypes": False}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("epoch = 3", "Did you mean epochs"),
+        ("epochs = 2.5", "epochs must be int"),
+        ("learning_rate = nan", "more than 0"),
+        ("batch_size = 0", "more than 0"),
+        ('schedule = "linear"', "cosine or step"),
+        ("epochs: 3", "line 1"),
+        ('extends = "mine.toml"', "extends itself"),
+        ('extends = "papre"', "built-in recipes are finetune, paper"),
+    ],
+)
+def test_a_faulty_recipe_is_named(tmp_path, text, cause):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(PamlError, match=rf"mine\.toml: .*{cause}"):
+        load_recipe(tmp_path / "mine.toml")
