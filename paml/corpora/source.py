@@ -98,5 +98,5 @@ def reading(where: str) -> Iterator[None]:
     except PamlError:
         raise
     except MALFORMED as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else f"malformed ({error})"
+        cause = f"no key or id {error}" if isinstance(error, KeyError) else f"malformed ({error})"
         raise PamlError(f"{where}: {cause}. Mend the file, or download it again.") from None

@@ -77,6 +77,10 @@ def test_flickr_without_split_lists(flickr):
 
 
 def test_flickr_names_absent_and_damaged_files(flickr):
+    write(flickr / "Sentences/7.txt", "")
+    with pytest.raises(PamlError, match=r"Sentences/7.txt: it has no captions"):
+        read(flickr)
+    write(flickr / "Sentences/7.txt", FLICKR_CAPTIONS)
     write(flickr / "val.txt", "7\n8\n")
     with pytest.raises(PamlError, match=r"val.txt, photo 8: there is no Sentences/8.txt"):
         read(flickr)
@@ -268,7 +272,7 @@ def test_coco_warns_of_phrases_with_several_right_boxes(coco, caplog):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"annotations": [{"id": 1, "image_id": 9, "category_id": 5}]}, "1: 'bbox' is missing"),
+        ({"annotations": [{"id": 1, "image_id": 9, "category_id": 5}]}, "1: no key or id 'bbox'"),
         ({"categories": [{"id": 5, "name": None}, {"id": 6, "name": "a"}]}, "phrase is empty"),
         ({"annotations": []}, "no phrases with boxes"),
     ],

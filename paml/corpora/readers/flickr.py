@@ -43,6 +43,8 @@ class Flickr(Source):
                     size, boxes = _entities(files[xml]())
                 with reading(sentences):
                     captions = files[sentences]().decode().splitlines()
+                if not captions:
+                    yield Row("", "", None, sentences, fault="it has no captions")
                 for number, caption in enumerate(captions, 1):
                     where = f"{sentences}, line {number}"
                     for entity, phrase in MARKED_PHRASE.findall(caption):
