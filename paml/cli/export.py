@@ -8,7 +8,9 @@ from .arguments import add_model_arguments
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("export", help="write a folder that AutoModel loads")
+    parser = subparsers.add_parser(
+        "export", help="write a folder that AutoModel loads, with its card"
+    )
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
     parser.add_argument("--format", choices=["hf"], default="hf", help="hf: for transformers")
     add_model_arguments(parser)

@@ -1,0 +1,186 @@
+"""A model's card, made from its config, its training record and its stored results."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
+from huggingface_hub import EvalResult, ModelCardData
+
+from ..corpora.catalogue import CUSTOM
+from ..evaluation.results import Result
+from ..provenance import Training
+from .card_edits import TASK, Edits, compose
+
+TEMPLATE = Path(__file__).with_name("card_template.md")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$]|:(?=//)")
+
+
+@dataclass(frozen=True)
+class Address:
+    """What a reader passes to `from_pretrained`: a repository's id or a folder's name."""
+
+    name: str
+    revision: str | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that a card tells. `config` and `processor` are the JSON files of those names."""
+
+    config: dict[str, Any]
+    processor: dict[str, Any]
+    parameters: int
+    training: Training | None
+    results: Sequence[Result]
+
+    @property
+    def runs(self) -> list[Training]:
+        """The run that made the weights, and then each run that it built on."""
+        runs, run = [], self.training
+        while run:
+            runs.append(run)
+            run = run.earlier
+        return runs
+
+
+def make_card(address: Address, facts: Facts, edits: Edits) -> str:
+    location = f"model={address.name!r}"
+    if address.revision and not address.revision.startswith("refs/"):  # a PR will be merged
+        location += f", revision={address.revision!r}"
+    text = Template(TEMPLATE.read_text("utf-8")).substitute(
+        title=_literal(address.name),
+        parameters=f"{facts.parameters:,}",
+        location=location,
+        results=_results(facts.results),
+        base_models=_base_models(facts),
+        training=_training(facts.runs),
+        terms=_terms(facts.runs),
+        image_size=facts.processor["image_processor"]["image_size"],
+        max_length=facts.processor["max_length"],
+    )
+    return compose(_metadata(address, facts), text, edits)
+
+
+def _metadata(address: Address, facts: Facts) -> dict[str, Any]:
+    origins = [facts.config["vision_backbone"], facts.config["text_backbone"]]
+    origins += [run.started_from for run in facts.runs]
+    on_hub = [name for name in origins if HUB_ID.fullmatch(name or "") and name != address.name]
+    figures = [figure for result in facts.results for figure in _figures(result)]
+    return ModelCardData(
+        base_model=list(dict.fromkeys(on_hub)) or None,
+        base_model_relation="finetune" if on_hub else None,  # else two would count as a merge
+        model_name=_one_line(address.name.rpartition("/")[2]) if figures else None,
+        eval_results=figures or None,
+    ).to_dict()
+
+
+def _figures(result: Result) -> Iterator[EvalResult]:
+    # Results of one type, config and split are merged, so the config tells them apart.
+    variant = [result.data_digest[:8]] if result.corpus_key == CUSTOM or not result.split else []
+    variant += ["subset"] if result.is_subset else []
+    for kind, name, value in [
+        ("accuracy", "Acc@0.5", result.accuracy),
+        ("accuracy_75", "Acc@0.75", result.accuracy_75),
+        ("mean_iou", "Mean IoU", result.mean_iou),
+    ]:
+        yield EvalResult(
+            task_type=TASK,
+            task_name="Visual grounding",
+            dataset_type=result.corpus_key.replace("+", "-plus"),  # it must look like a Hub id
+            dataset_name=_one_line(result.description),
+            dataset_config="-".join(variant) or None,
+            dataset_split=result.split and _one_line(result.split),
+            metric_type=kind,
+            metric_name=name,
+            metric_value=value,
+        )
+
+
+def _results(results: Sequence[Result]) -> str:
+    if not results:
+        return "These weights have no stored results. `paml evaluate` adds them."
+    header = ["Data", "Phrases", "Photos", "Acc@0.5", "95% interval", "Acc@0.75", "Mean IoU"]
+    rows = [
+        [
+            result.description,
+            f"{result.count:,}",
+            f"{result.photos:,}",
+            result.accuracy,
+            " to ".join(map(str, result.interval or ["none"])),
+            result.accuracy_75,
+            result.mean_iou,
+        ]
+        for result in results
+    ]
+    notes = [
+        "`paml evaluate` measured these on these very weights. Acc@0.5 is the percentage of "
+        "phrases whose box has an IoU above 0.5 with the true box."
+    ]
+    if any(result.is_subset for result in results):
+        notes.append("A figure on a subset cannot be compared with one on the whole split.")
+    return _paragraphs(_table(header, rows), *notes)
+
+
+def _base_models(facts: Facts) -> str:
+    rows = [
+        [
+            f"{side.title()} backbone",
+            facts.config[f"{side}_backbone"] or "not recorded",
+            facts.config[f"{side}_revision"] or "",
+        ]
+        for side in ("vision", "text")
+    ]
+    rows += [["Starting point", run.started_from, ""] for run in facts.runs if run.started_from]
+    return _table(["Part", "Model", "Revision"], rows)
+
+
+def _training(runs: Sequence[Training]) -> str:
+    if not runs:
+        return "No record of training came with these weights."
+    return "\n\n### The earlier run that it started from\n\n".join(map(_run, runs))
+
+
+def _run(run: Training) -> str:
+    data = [[each.description, each.terms or "not recorded"] for each in run.data]
+    recipe = yaml.safe_dump(run.recipe, sort_keys=False)
+    fence = "```" + max(re.findall("`+", recipe), key=len, default="")
+    return _paragraphs(
+        _table(["Training data", "Terms"], data),
+        f"The weights are those of step {run.step:,} of {run.total_steps:,}. Their Acc@0.5 on the "
+        f"data that chose them was {round(run.validation_accuracy, 2)}: "
+        f"{_literal(run.validation_data)}. The recipe:",
+        f"{fence}yaml\n{recipe}{fence}",
+    )
+
+
+def _terms(runs: Sequence[Training]) -> str:
+    known = dict.fromkeys(each.terms for run in runs for each in run.data if each.terms)
+    return _paragraphs(
+        "The model's code is under the Apache License 2.0. That licence does not cover the "
+        "weights: their use is bound by the licences of the base models and by the terms of all "
+        "the data that they were trained on.",
+        *(f"Terms of the data: **{_literal(terms)}**" for terms in known),
+    )
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([_literal(str(c)) for c in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _paragraphs(*paragraphs: str) -> str:
+    return "\n\n".join(paragraphs)
+
+
+def _literal(text: str) -> str:
+    """Keep a file's name, say, from being read as Markdown or HTML."""
+    return MARKUP.sub(r"\\\g<0>", _one_line(text))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.encode(errors="replace").decode().split())

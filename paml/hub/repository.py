@@ -1,0 +1,156 @@
+"""A model repository on the Hub: what it holds now, and one commit that replaces its model."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelInfo, get_token
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    HFValidationError,
+    OfflineModeIsEnabled,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+from huggingface_hub.utils import validate_repo_id
+
+from ..errors import PamlError
+from .card_edits import CARD_FILE, Edits
+
+logger = logging.getLogger(__name__)
+
+# What an earlier model may have left that a loader would still pick up, or that tells of it.
+MODEL_FILES = (
+    "model*.safetensors",
+    "pytorch_model*.bin",
+    "*.index.json",
+    "head.safetensors",
+    "adapter_config.json",
+    "adapter_model.*",
+    "preprocessor_config.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "vocab.*",
+    "merges.txt",
+    "configuration_*.py",
+    "modeling_*.py",
+    "*processing_*.py",
+    "pipeline_*.py",
+    "results.json",
+    "training.json",
+)
+
+
+def check_repo_id(repo_id: str) -> None:
+    try:
+        validate_repo_id(repo_id)
+    except HFValidationError:
+        raise PamlError(
+            f"{repo_id}: not a repository id. Give one like your-name/your-model, in letters, "
+            "digits, '-', '_' and '.'."
+        ) from None
+
+
+class Repository:
+    """Making one only reads from the Hub, so a wrong token or target shows before any slow work.
+
+    edits: what a person wrote in the card that is there now.
+    """
+
+    def __init__(self, repo_id: str, revision: str | None, private: bool) -> None:
+        check_repo_id(repo_id)
+        if not get_token():
+            raise PamlError("there is no Hugging Face token. Run hf auth login, or set HF_TOKEN.")
+        self._api = HfApi()
+        self._revision = revision
+        self._private = private
+        with _explaining_faults(repo_id):
+            user = self._api.whoami()["name"]
+            self.id = repo_id if "/" in repo_id else f"{user}/{repo_id}"
+            on_branch = self._info(revision)
+            self._needs_branch = revision not in (None, "main") and on_branch is None
+            self._head = self._info(None) if self._needs_branch else on_branch
+            self._files = [file.rfilename for file in (self._head and self._head.siblings) or []]
+            card = self._download(CARD_FILE) if CARD_FILE in self._files else b""
+
+        if private and self._head and not self._head.private:
+            raise PamlError(
+                f"{self.id}: it exists and is public, so --private would not hide the model. Make "
+                "it private in its settings, or choose another name."
+            )
+        if self._needs_branch and str(revision).startswith("refs/"):
+            raise PamlError(f"{self.id}: it has no {revision}")
+        self.edits = Edits.read(card, f"{self.id}'s {CARD_FILE} on the Hub")
+
+    def commit(self, folder: Path, create_pr: bool) -> str:
+        """Upload the folder's files, and return the address of the commit or the pull request."""
+        files = {path.name: path for path in sorted(folder.iterdir())}
+        stale = [name for name in self._files if name not in files and _is_model_file(name)]
+        if stale:
+            logger.info("Removing what is left of an earlier model: %s", ", ".join(stale))
+        parent = self._head.sha if self._head else None
+        with _explaining_faults(self.id):
+            if self._head is None:
+                self._api.create_repo(self.id, private=self._private or None)
+            if self._needs_branch:
+                self._api.create_branch(self.id, branch=str(self._revision), revision=parent)
+            commit = self._api.create_commit(
+                self.id,
+                [
+                    *(CommitOperationAdd(name, path) for name, path in files.items()),
+                    *(CommitOperationDelete(name) for name in stale),
+                ],
+                commit_message="Upload a PAML model",
+                revision=self._revision,
+                create_pr=create_pr,
+                parent_commit=parent,  # fails if the card, say, has changed since it was read
+            )
+        return commit.pr_url or commit.commit_url
+
+    def _info(self, revision: str | None) -> ModelInfo | None:
+        try:
+            return self._api.model_info(self.id, revision=revision)
+        except (RepositoryNotFoundError, RevisionNotFoundError):
+            return None
+
+    def _download(self, name: str) -> bytes:
+        revision = self._head.sha if self._head else None
+        with tempfile.TemporaryDirectory() as cache:
+            path = self._api.hf_hub_download(self.id, name, revision=revision, cache_dir=cache)
+            return Path(path).read_bytes()
+
+
+def _is_model_file(name: str) -> bool:
+    return "/" not in name and any(fnmatchcase(name, pattern) for pattern in MODEL_FILES)
+
+
+@contextmanager
+def _explaining_faults(repo_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the HTTP client's errors share no base class
+        raise PamlError(f"{repo_id}: {_explain(error)}") from None
+
+
+def _explain(error: BaseException) -> str:
+    while isinstance(error, RuntimeError) and error.__cause__:  # a failed upload's wrapper
+        error = error.__cause__
+    cause = " ".join(str(error).split()) or type(error).__name__
+    if isinstance(error, OfflineModeIsEnabled):
+        return "HF_HUB_OFFLINE is set. Unset it to upload."
+    if isinstance(error, HfHubHTTPError):
+        status = error.response.status_code
+        if status == 401:
+            return "the Hub refused the token. Run hf auth login, or set HF_TOKEN to a valid one."
+        if status == 403:
+            reason = error.server_message or status
+            return f"the token may not write there ({reason}). Check the name and its write access."
+        if status in (409, 412):
+            return "it changed on the Hub while this ran, so nothing was committed. Run this again."
+        return f"the Hub answered {status} ({error.server_message or error.response.reason_phrase})"
+    if isinstance(error, ValueError):
+        return f"the Hub refused the upload ({cause})"
+    return f"the connection to the Hub failed ({cause}). It is safe to run this again."

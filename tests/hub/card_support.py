@@ -1,0 +1,42 @@
+"""Records to put beside a model's weights, and a card's runnable part."""
+
+import re
+
+from paml.digests import weights_digest
+from paml.evaluation.results import Result, store_result
+from paml.models import load_model
+from paml.provenance import Training, TrainingData
+
+
+def add_result(folder, **changes):
+    fields = {
+        "corpus_key": "refcoco+",
+        "corpus_name": "RefCOCO+",
+        "split": "val",
+        "description": "RefCOCO+ val",
+        "is_subset": False,
+        "count": 10_758,
+        "photos": 1_500,
+        "accuracy": 41.25,
+        "interval": (39.5, 43.0),
+        "accuracy_75": 20.5,
+        "mean_iou": 0.375,
+    }
+    store_result(folder, weights_digest(load_model(folder)[0]), Result(**fields | changes))
+
+
+def training(description="boxes.jsonl", terms=None, **changes):
+    fields = {
+        "recipe": {"learning_rate": 0.001},
+        "data": [TrainingData("custom", description, terms)],
+        "validation_data": f"a tenth of {description}",
+        "validation_accuracy": 50.0,
+        "step": 20,
+        "total_steps": 30,
+    }
+    return Training(**fields | changes)
+
+
+def snippet(card):
+    (code,) = re.findall(r"^```python\n(.*?)^```$", card, re.DOTALL | re.MULTILINE)
+    return code
