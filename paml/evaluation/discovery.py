@@ -36,7 +36,8 @@ def find_corpora(places: Sequence[str]) -> dict[Part, str]:
 def _search(folder: Path, depth: int) -> Iterator[tuple[Part, str]]:
     """Only the folder that the user gave, and those named after a corpus, are opened."""
     is_named = named_in(folder.resolve().name if depth == DEPTH else folder.name) is not None
-    parts, fault = [], None
+    parts: list[tuple[Part, str]] = []
+    fault = None
     if is_named or depth == DEPTH:
         try:
             parts += _parts(str(folder))

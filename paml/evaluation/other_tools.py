@@ -2,10 +2,10 @@
 
 import logging
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import takewhile
+from itertools import cycle, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 CLEARLY_BETTER = 0.15  # in mean IoU
 SUSPECT_SHARE = 0.2  # of boxes that reach far outside their photos
 FORMAT = "Predictions are rows of image, phrase and box, as JSON Lines, CSV or Parquet."
+
+Question = tuple[str, str]  # a photo's name, and a phrase
 
 
 def read_predictions(path: Path, targets: Targets) -> list[list[float] | None]:
@@ -95,23 +97,22 @@ def _fault(row: Row, layout: str) -> str | None:
 
 def _pair(rows: list[Row], targets: Targets, file_name: str) -> list[Row]:
     """Find each target's prediction by its photo and phrase."""
-    asked = defaultdict(list)
-    for index, (name, phrase) in enumerate(zip(targets.names, targets.phrases, strict=True)):
-        asked[name, _tidy(phrase)].append(index)
-    photos, given, extra = _Photos(targets), defaultdict(list), []
+    questions = list(zip(targets.names, map(_tidy, targets.phrases), strict=True))
+    asked, photos = Counter(questions), _Photos(targets)
+    given: dict[Question, list[Row]] = defaultdict(list)
+    extra: list[Row] = []
     for row in rows:
         question = photos.find(row), _tidy(row.phrase)
         (given[question] if question in asked else extra).append(row)
 
-    if missing := [
-        index for key, indices in asked.items() if key not in given for index in indices
-    ]:
-        first = missing[0]
+    if missing := [index for index, question in enumerate(questions) if question not in given]:
+        name, phrase = questions[missing[0]]
+        stray = f" {extra[0].source} matches no photo and phrase of the data." if extra else ""
         raise PamlError(
             f"{file_name}: it has no prediction for {len(missing):,} of "
-            f"{plural(len(targets), 'phrase')}, the first being {targets.phrases[first]!r} on "
-            f"{targets.names[first]} ({targets.sources[first]}). Add a row for each, with the "
-            "same photo and phrase, and a box of null where the tool found nothing."
+            f"{plural(len(targets), 'phrase')}, the first being {phrase!r} on {name} "
+            f"({targets.sources[missing[0]]}).{stray} Give a row for each, with a box of null "
+            "where the tool found nothing."
         )
     if extra:
         logger.warning(
@@ -119,27 +120,29 @@ def _pair(rows: list[Row], targets: Targets, file_name: str) -> list[Row]:
             plural(len(extra), "prediction"),
             extra[0].source,
         )
+    _check_repeats(given, asked)
+    answers = {question: cycle(repeats) for question, repeats in given.items()}
+    return [next(answers[question]) for question in questions]
 
-    paired: dict[int, Row] = {}
-    by_order = []
-    for question, indices in asked.items():
-        answers = given[question]
-        if other := next((row for row in answers if row.box != answers[0].box), None):
-            if len(answers) != len(indices):
+
+def _check_repeats(given: dict[Question, list[Row]], asked: Counter[Question]) -> None:
+    """A photo can have one phrase several times, as Flickr30K's five captions often do."""
+    differing = []
+    for question, (first, *others) in given.items():
+        if other := next((r for r in others if (r.box, r.size) != (first.box, first.size)), None):
+            if len(given[question]) != asked[question]:
                 raise PamlError(
                     f"{other.source}: another box for {other.phrase!r} on {other.image}, after "
-                    f"{answers[0].source}. Keep only the tool's best box for each phrase."
+                    f"{first.source}. Keep only the tool's best box for each phrase."
                 )
-            by_order.append(other.source)
-        paired.update(zip(indices, answers if other else answers[:1] * len(indices), strict=True))
-    if by_order:
+            differing.append(other.source)
+    if differing:
         logger.warning(
             "warning: where a photo has one phrase several times, its different predictions are "
             "paired with the data's rows in order (%s, first: %s)",
-            plural(len(by_order), "case"),
-            by_order[0],
+            plural(len(differing), "case"),
+            differing[0],
         )
-    return [paired[index] for index in range(len(targets))]
 
 
 class _Photos:
@@ -171,20 +174,25 @@ def _doubt(
     readings: dict[str, np.ndarray], layout: str, truth_xyxy: np.ndarray, sizes: np.ndarray
 ) -> str | None:
     """What suggests that the boxes do not mean what they were read as."""
-    boxes_xyxy, limits = readings[layout], np.tile(sizes, 2)
-    if np.allclose(boxes_xyxy, truth_xyxy):
+    if np.allclose(readings[layout], truth_xyxy):
         return "its boxes are the true ones. Check that its box column holds the predictions."
-    fits = {name: box_ious(boxes, truth_xyxy, sizes).mean() for name, boxes in readings.items()}
-    best = max(fits, key=fits.__getitem__)
-    if fits[best] > fits[layout] + CLEARLY_BETTER:
-        return f"its boxes are read as {layout}, but fit far better as {best}. {_advice(best)}."
-    outside = (np.abs(boxes_xyxy - boxes_xyxy.clip(0, limits)) > FAR * limits).any(axis=1)
-    if outside.mean() > SUSPECT_SHARE:
+    fit = box_ious(readings[layout], truth_xyxy, sizes).mean()
+    for name, boxes_xyxy in readings.items():
+        fits_better = box_ious(boxes_xyxy, truth_xyxy, sizes).mean() > fit + CLEARLY_BETTER
+        if fits_better and _share_outside(boxes_xyxy, sizes) <= SUSPECT_SHARE:
+            return f"its boxes are read as {layout}, but fit far better as {name}. {_advice(name)}."
+    if (outside := _share_outside(readings[layout], sizes)) > SUSPECT_SHARE:
         return (
-            f"{outside.sum():,} of its {len(outside):,} boxes reach far outside their photos. If "
-            "the tool saw another size, give that in the columns image_width and image_height."
+            f"{outside:.0%} of its boxes reach far outside their photos. If the tool saw another "
+            "size, give that in the columns image_width and image_height."
         )
     return None
+
+
+def _share_outside(boxes_xyxy: np.ndarray, sizes: np.ndarray) -> float:
+    limits = np.tile(sizes, 2)
+    overhang = np.abs(boxes_xyxy - boxes_xyxy.clip(0, limits))
+    return float((overhang > FAR * limits).any(axis=1).mean())
 
 
 def _advice(layout: str) -> str:

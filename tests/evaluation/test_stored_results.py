@@ -1,0 +1,64 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from paml.errors import PamlError
+from paml.evaluation.results import RESULTS_FILE, Result, read_results, store_result
+
+WHOLE = Result("refcoco", "RefCOCO", "val", "RefCOCO val", False, 9, 3, 50, (40, 60), 25, 0.5)
+OWN = replace(WHOLE, corpus_key="custom", corpus_name="boxes.csv", split=None, data_digest="a")
+
+
+def stored(folder, *results):
+    for result in results:
+        store_result(folder, "weights", result)
+    return read_results(folder, "weights")
+
+
+def test_a_folder_starts_with_no_results(tmp_path):
+    assert stored(tmp_path) == []
+
+
+@pytest.mark.parametrize("first", [WHOLE, OWN])
+def test_a_result_replaces_one_on_the_same_data(tmp_path, first):
+    again = replace(first, accuracy=51.25, interval=None)
+    assert stored(tmp_path, first, again) == [again]
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [WHOLE, replace(WHOLE, split="testA")],
+        [WHOLE, replace(WHOLE, is_subset=True)],
+        [replace(WHOLE, corpus_key="refcocog"), replace(WHOLE, corpus_key="refcocog-umd")],
+        [OWN, replace(OWN, data_digest="b")],
+    ],
+)
+def test_results_on_other_data_are_kept(tmp_path, results):
+    assert stored(tmp_path, *results) == results
+
+
+def test_results_of_other_weights_are_refused_and_then_dropped(tmp_path, caplog):
+    store_result(tmp_path, "older weights", WHOLE)
+    with pytest.raises(PamlError, match="other weights"):
+        read_results(tmp_path, "weights")
+    assert stored(tmp_path, OWN) == [OWN]
+    assert "dropped" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format_version": 1, "wei', "damaged"),
+        ("[]", "damaged"),
+        ('{"format_version": 1, "weights": "weights", "results": [{"count": 1}]}', "damaged"),
+        (json.dumps({"format_version": 2}), "newer"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, text, message):
+    (tmp_path / RESULTS_FILE).write_text(text)
+    for results in ([], [WHOLE]):
+        with pytest.raises(PamlError, match=f"{RESULTS_FILE}.*{message}"):
+            stored(tmp_path, *results)
+    assert (tmp_path / RESULTS_FILE).read_text() == text
