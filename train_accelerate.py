@@ -35,7 +35,7 @@ with requiring_extras():
     )
     from paml.training.sampling import Plan, Rows, Sample, share
     from paml.training.start import describe_run, first_model, load_data
-    from paml.training.validation import Validation, validate
+    from paml.training.validation import Validation, validate_and_calibrate
 
 logger = logging.getLogger("paml.train")
 
@@ -198,8 +198,8 @@ class Run:
         )
 
     def validate(self) -> Validation:
-        workers = self.state.recipe.workers
-        result = validate(self.model, self.validation_batcher, self.accelerator, workers)
+        batcher, workers = self.validation_batcher, self.state.recipe.workers
+        result = validate_and_calibrate(self.model, batcher, self.accelerator, workers)
         logger.info("Step %d: %s", self.state.step, result)
         figures = {f"val/{k}": v for k, v in asdict(result).items() if v is not None}
         self.accelerator.log(figures, self.state.step)

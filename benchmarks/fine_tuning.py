@@ -61,7 +61,9 @@ def main() -> None:
         write_rows(data, "test", test, None)
 
         start = time.perf_counter()
-        run("train_accelerate", "--init", "shipped", "--data", train, "--output", tuned, cache=cache)
+        run(
+            "train_accelerate", "--init", "shipped", "--data", train, "--output", tuned, cache=cache
+        )
         print(f"Fine-tuning on {PHRASES} phrases took {time.perf_counter() - start:.0f} s")
         for label, model in (("Before", "shipped"), ("After", tuned)):
             flags = ("--model", model, "--data", test, "--json")

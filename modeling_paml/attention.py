@@ -24,20 +24,15 @@ class Attention(nn.Module):
         self.output = nn.Linear(size, size)
 
     def forward(
-        self,
-        target: Tensor,
-        source: Tensor,
-        mask: Tensor | None,
-        target_index: Tensor | None = None,
-        source_index: Tensor | None = None,
+        self, target: Tensor, source: Tensor, mask: Tensor | None, index: Tensor | None = None
     ) -> Tensor:
         """Let `target` (batch, m, size) read `source` (batch, n, source_size) where `mask` is set.
 
-        A side that is a photo comes with each phrase's photo index, and is projected only once.
+        A source that is a photo comes with each phrase's photo index, and is projected only once.
         """
-        query = per_phrase(self.query(target), target_index)
-        key = per_phrase(self.key(source), source_index)
-        value = per_phrase(self.value(source), source_index)
+        query = self.query(target)
+        key = per_phrase(self.key(source), index)
+        value = per_phrase(self.value(source), index)
         read = F.scaled_dot_product_attention(
             self.split_heads(query),
             self.split_heads(key),
@@ -50,6 +45,33 @@ class Attention(nn.Module):
     def split_heads(self, tokens: Tensor) -> Tensor:
         """(..., tokens, size) to (..., heads, tokens, size / heads)."""
         return tokens.unflatten(-1, (self.num_heads, -1)).transpose(-3, -2)
+
+
+class WordAttention(Attention):
+    """Attention from a photo's many cells to a phrase's few words.
+
+    It returns the two factors of its result, `weights @ words`. A linear map of the result can
+    then be applied to the words, and not to every cell.
+    """
+
+    def __init__(self, size: int, num_heads: int, dropout: float) -> None:
+        super().__init__(size, num_heads, dropout)
+        self.output = nn.Linear(size, size, bias=False)  # the values' bias covers it
+
+    def forward(  # type: ignore[override]
+        self, image: Tensor, text: Tensor, mask: Tensor | None, photo_index: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return (phrases, cells, heads * words) and (phrases, heads * words, size)."""
+        query = per_phrase(self.split_heads(self.query(image)), photo_index)
+        logits = self.split_heads(self.key(text) * query.shape[-1] ** -0.5) @ query.mT
+        if mask is not None:
+            logits = logits.masked_fill(~mask[:, None, :, None], -torch.inf)
+        weights = F.dropout(logits.softmax(-2), self.dropout, self.training)
+
+        heads = torch.eye(self.num_heads, dtype=query.dtype, device=query.device)
+        own_channels = heads.repeat_interleave(query.shape[-1], 1)[:, None]
+        words = self.output(self.value(text)[:, None] * own_channels)
+        return weights.flatten(1, 2).mT, words.flatten(1, 2)
 
 
 class SingleQueryAttention(nn.Module):
@@ -68,14 +90,24 @@ class SingleQueryAttention(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(
-        self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
+        self,
+        query: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor | None,
+        prior: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Return what `query` (phrases, size) reads, and its weights (phrases, heads, tokens)."""
+        """Return what `query` (phrases, size) reads, and its weights (phrases, heads, tokens).
+
+        `prior` is added to the logits.
+        """
         heads = (self.num_heads, -1)
         query = self.query(query).unflatten(-1, heads)
         query = query * query.shape[-1] ** -0.5
         folded = torch.einsum("phd,hdc->phc", query, self.key_weight.unflatten(0, heads))
         logits = (keys @ folded.mT).mT
+        if prior is not None:
+            logits = logits + prior.to(logits.dtype)
         if mask is not None:
             logits = logits.masked_fill(~mask[:, None], -torch.inf)
         weights = logits.softmax(-1)
@@ -117,11 +149,11 @@ class TransformerLayer(GradientCheckpointingLayer):
     ) -> Tensor:
         tokens = self.self_norm(tokens + self.dropout(self.self_attention(tokens, tokens, mask)))
         if self.cross_attention is not None:
-            seen = self.cross_attention(tokens, image, image_mask, source_index=photo_index)
+            seen = self.cross_attention(tokens, image, image_mask, photo_index)
             tokens = self.cross_norm(tokens + self.dropout(seen))
         return self.output_norm(tokens + self.dropout(self.contract(F.gelu(self.expand(tokens)))))
 
 
 def per_phrase(per_photo: Tensor, photo_index: Tensor | None) -> Tensor:
     """Repeat each photo's rows for its phrases."""
-    return per_photo if photo_index is None else per_photo.index_select(0, photo_index)
+    return per_photo if photo_index is None else per_photo.contiguous().index_select(0, photo_index)

@@ -1,5 +1,7 @@
 """Box arithmetic. The last dimension holds a box's four numbers; the others broadcast."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -11,12 +13,13 @@ def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
     return torch.cat([centre - size / 2, centre + size / 2], -1)
 
 
-def generalized_iou(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
+def iou_and_giou(a_xyxy: Tensor, b_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     (a_low, a_high), (b_low, b_high) = a_xyxy.chunk(2, -1), b_xyxy.chunk(2, -1)
     overlap = _area(a_low.maximum(b_low), a_high.minimum(b_high))
     union = _area(a_low, a_high) + _area(b_low, b_high) - overlap
     hull = _area(a_low.minimum(b_low), a_high.maximum(b_high))
-    return overlap / union.clamp(min=TINY) - (hull - union) / hull.clamp(min=TINY)
+    iou = overlap / union.clamp(min=TINY)
+    return iou, iou - (hull - union) / hull.clamp(min=TINY)
 
 
 def paint(boxes_cxcywh: Tensor, grid_size: int) -> Tensor:
@@ -25,6 +28,20 @@ def paint(boxes_cxcywh: Tensor, grid_size: int) -> Tensor:
     edges = torch.arange(grid_size, device=boxes_cxcywh.device)
     across, down = (high.minimum(edges + 1) - low.maximum(edges)).clamp(min=0).unbind(-2)
     return (down[..., :, None] * across[..., None, :]).flatten(-2)
+
+
+def fit_box(weights: Tensor) -> Tensor:
+    """Return the cxcywh box with the mean and spread of `weights` (..., cells), which sum to 1.
+
+    For weights that are even over a block of cells, that is the block.
+    """
+    side = math.isqrt(weights.shape[-1])
+    grid = weights.unflatten(-1, (side, side))
+    lines = torch.stack([grid.sum(-2), grid.sum(-1)], -2)
+    places = (torch.arange(side, device=weights.device) + 0.5) / side
+    centre = (lines * places).sum(-1)
+    variance = (lines * (places - centre[..., None]).square()).sum(-1)
+    return torch.cat([centre, (12 * variance + side**-2).sqrt()], -1)
 
 
 def _area(low: Tensor, high: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from transformers import AutoConfig, PreTrainedConfig
 
 FORMAT_VERSION = 1
+POSITION_ENCODINGS = ("relative", "sine", "irpe")
 
 
 class PamlConfig(PreTrainedConfig):
@@ -37,12 +38,14 @@ class PamlConfig(PreTrainedConfig):
     num_attention_heads: int = 8
     attention_dropout: float = 0.1
     use_printed_gaussian: bool = False
+    position_encoding: str = "relative"
     num_prototypes: int = 2048
     prototype_size: int = 768
     num_neighbours: int = 5
     prototype_update_rate: float = 0.4
     num_stages: int = 6
     intermediate_size: int = 2048
+    use_anchors: bool = False
 
     # The switches of Tables 6 to 8
     use_fusion: bool = True
@@ -57,6 +60,7 @@ class PamlConfig(PreTrainedConfig):
     l1_loss_weight: float = 5.0
     giou_loss_weight: float = 2.0
     dense_loss_weight: float = 0.0
+    score_loss_weight: float = 1.0
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -70,6 +74,8 @@ class PamlConfig(PreTrainedConfig):
             raise ValueError("fusion_size must be a multiple of num_fusion_heads")
         if not 1 <= self.num_neighbours <= self.num_prototypes:
             raise ValueError("num_neighbours must be between 1 and num_prototypes")
+        if self.position_encoding not in POSITION_ENCODINGS:
+            raise ValueError(f"position_encoding is one of {', '.join(POSITION_ENCODINGS)}")
         self.vision_config = _backbone_config(
             self.vision_config or {"model_type": "vit", "image_size": 256, "layer_norm_eps": 1e-6}
         )

@@ -1,11 +1,21 @@
 """The multi-stage decoder and the prediction head (sections 3.4 and 3.5)."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from .attention import SingleQueryAttention, per_phrase
+from .boxes import fit_box
 from .configuration_paml import PamlConfig
 from .encoder import Encoding
+
+
+class Decoding(NamedTuple):
+    stage_boxes: Tensor  # cxcywh, (phrases, stages, 4)
+    attentions: Tensor  # over the photo, (phrases, stages, heads, cells)
+    query: Tensor  # the last stage's, (phrases, hidden)
 
 
 class Stage(nn.Module):
@@ -27,12 +37,12 @@ class Stage(nn.Module):
         self.output_norm = nn.LayerNorm(size)
 
     def forward(
-        self, query: Tensor, keys: Tensor, values: Tensor, encoding: Encoding
+        self, query: Tensor, keys: Tensor, values: Tensor, encoding: Encoding, prior: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Return the next query, and its attention over the cells."""
         wanted, _ = self.text_attention(query, encoding.text, encoding.text, encoding.text_mask)
         wanted = self.text_norm(wanted)  # Eq. 11
-        seen, attention = self.image_attention(wanted, keys, values, encoding.image_mask)
+        seen, attention = self.image_attention(wanted, keys, values, encoding.image_mask, prior)
         query = self.query_norm(query + self.image_norm(seen))  # Eq. 12-13
         return self.output_norm(query + self.feed_forward(query)), attention  # Eq. 14
 
@@ -42,6 +52,8 @@ class Decoder(nn.Module):
         super().__init__()
         size = config.hidden_size
         num_stages = config.num_stages if config.use_multi_stage_decoder else 1
+        self.use_anchors = config.use_anchors
+        self.num_heads = config.num_attention_heads
         self.first_query = nn.Parameter(torch.empty(size))
         self.stages = nn.ModuleList(Stage(config) for _ in range(num_stages))
         self.norm = nn.LayerNorm(size)
@@ -49,17 +61,24 @@ class Decoder(nn.Module):
             nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size), nn.ReLU(), nn.Linear(size, 4)
         )
 
-    def forward(self, keys: Tensor, encoding: Encoding) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """Return every stage's box, (phrases, stages, 4), and every stage's attention.
+    def forward(self, keys: Tensor, encoding: Encoding, dense_map: Tensor | None) -> Decoding:
+        """keys: f_q, shape (phrases, cells, hidden). The values are f_v.
 
-        keys: f_q, shape (phrases, cells, hidden). The values are f_v.
+        With anchors, the first head starts from `dense_map`, and Eq. 15 corrects the box that this
+        head's attention covers. Without them it must learn coordinates from pooled features alone.
         """
+        prior = None
+        if self.use_anchors and dense_map is not None:
+            prior = F.pad(2 * F.logsigmoid(dense_map)[:, None], (0, 0, 0, self.num_heads - 1))
         values = per_phrase(encoding.image, encoding.photo_index)
         query = self.first_query.expand(len(keys), -1)
-        queries, attentions = [], []
+        steps = []
         for stage in self.stages:
-            query, attention = stage(query, keys, values, encoding)
-            queries.append(query)
-            attentions.append(attention)
-        boxes_cxcywh = self.box_head(self.norm(torch.stack(queries, 1))).float().sigmoid()  # Eq. 15
-        return boxes_cxcywh, tuple(attentions)
+            query, attention = stage(query, keys, values, encoding, prior)
+            steps.append((query, attention))
+        queries, attentions = (torch.stack(each, 1) for each in zip(*steps, strict=True))
+
+        logits = self.box_head(self.norm(queries)).float()  # Eq. 15
+        if self.use_anchors:
+            logits = logits + fit_box(attentions[:, :, 0].float()).logit(eps=0.01)
+        return Decoding(logits.sigmoid(), attentions, query)

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from .attention import Attention, per_phrase
+from .attention import WordAttention, per_phrase
 from .configuration_paml import PamlConfig
 from .encoder import Encoding
-from .positions import RelativeAttention
+from .positions import GRID_ATTENTIONS
 
 MIN_WIDTH = 1e-2  # keeps σ and b from crossing zero
 
@@ -44,14 +44,15 @@ class DiscriminativeEncoder(GradientCheckpointingLayer):
     def __init__(self, config: PamlConfig) -> None:
         super().__init__()
         size, heads, drop = config.hidden_size, config.num_attention_heads, config.attention_dropout
-        self.match_attention = Attention(size, heads, drop)
+        self.match_attention = WordAttention(size, heads, drop)
         self.match_image = nn.Linear(size, size)
-        self.match_text = nn.Linear(size, size)
+        self.match_text = nn.Linear(size, size, bias=False)
         self.relevance = Relevance(config)
-        self.guide_attention = Attention(size, heads, drop)
+        self.guide_attention = WordAttention(size, heads, drop)
         self.alpha = nn.Linear(size, size, bias=False)
         self.beta = nn.Linear(size, size, bias=False)
-        self.context_attention = RelativeAttention(size, heads, drop, config.grid_size)
+        context_attention = GRID_ATTENTIONS[config.position_encoding]
+        self.context_attention = context_attention(size, heads, drop, config.grid_size)
         self.image_norm = nn.LayerNorm(size)
         self.context_norm = nn.LayerNorm(size)
 
@@ -59,13 +60,14 @@ class DiscriminativeEncoder(GradientCheckpointingLayer):
         """Return f_disv (phrases, cells, hidden) and the similarity map (phrases, cells)."""
         image, text, image_mask, text_mask, photo_index = encoding
 
-        matched = self.match_attention(image, text, text_mask, target_index=photo_index)  # Eq. 1
+        weights, words = self.match_attention(image, text, text_mask, photo_index)  # Eq. 1
+        matched = weights @ self.match_text(words)
         directions = per_phrase(F.normalize(self.match_image(image), dim=-1), photo_index)
-        matched = self.match_text(matched)
         similarity = (matched * directions).sum(-1) / matched.norm(dim=-1).clamp(min=1e-6)  # Eq. 2
 
-        guide = self.guide_attention(image, text, text_mask, target_index=photo_index)
-        modulated = self.alpha(guide) * per_phrase(image, photo_index) + self.beta(guide)  # Eq. 6
+        weights, words = self.guide_attention(image, text, text_mask, photo_index)
+        gain, shift = weights @ self.alpha(words), weights @ self.beta(words)
+        modulated = torch.addcmul(shift, gain, per_phrase(image, photo_index))  # Eq. 6
         context = self.context_attention(modulated, image, image_mask, photo_index)  # Eq. 7
 
         features = per_phrase(self.image_norm(image), photo_index) + self.context_norm(context)

@@ -79,7 +79,7 @@ class Encoder(nn.Module):
         grid = (self.grid_size, self.grid_size)
         if photo_features.shape[-2:] != grid:
             photo_features = F.interpolate(photo_features, grid, mode="bilinear")
-        image = photo_features.flatten(2).mT
+        image = photo_features.flatten(2).mT.contiguous()
         photo_mask = image_mask = None
         if pixel_mask is not None:
             photo_mask = cell_mask(pixel_mask, self.grid_size)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .boxes import generalized_iou, to_xyxy
+from .boxes import iou_and_giou, to_xyxy
 
 
 def box_loss(
@@ -13,7 +13,7 @@ def box_loss(
     """Eq. 16: L1 and GIoU, summed over the stages."""
     truth_cxcywh = truth_cxcywh[:, None]
     l1 = (stage_boxes_cxcywh - truth_cxcywh).abs().sum(-1)
-    giou = generalized_iou(to_xyxy(stage_boxes_cxcywh), to_xyxy(truth_cxcywh))
+    _, giou = iou_and_giou(to_xyxy(stage_boxes_cxcywh), to_xyxy(truth_cxcywh))
     return (l1_weight * l1 + giou_weight * (1 - giou)).sum(-1)
 
 
@@ -29,3 +29,9 @@ def dense_loss(logits: Tensor, painted: Tensor, mask: Tensor | None) -> Tensor:
     predicted, painted = logits.sigmoid() * real, painted * real
     dice = (2 * (predicted * painted).sum(-1) + 1) / (predicted.sum(-1) + painted.sum(-1) + 1)
     return entropy.sum(-1) / real.sum(-1) + 1 - dice
+
+
+def score_loss(logits: Tensor, boxes_cxcywh: Tensor, truth_cxcywh: Tensor) -> Tensor:
+    """Cross-entropy against whether each box is a hit. For an absent object, none is."""
+    iou, _ = iou_and_giou(to_xyxy(boxes_cxcywh.detach()).clamp(0, 1), to_xyxy(truth_cxcywh))
+    return F.binary_cross_entropy_with_logits(logits, (iou > 0.5).float(), reduction="none")

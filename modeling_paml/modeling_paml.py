@@ -10,15 +10,16 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from .attention import SingleQueryAttention, per_phrase
-from .boxes import TINY, paint
+from .boxes import paint
 from .configuration_paml import PamlConfig
 from .decoder import Decoder
 from .discriminative import DiscriminativeEncoder, Relevance
 from .encoder import Encoder
-from .losses import box_loss, dense_logits, dense_loss
-from .positions import RelativeAttention
+from .losses import box_loss, dense_logits, dense_loss, score_loss
+from .positions import BucketAttention, RelativeAttention
 from .pretrained import load_backbone, move_upper_layers
 from .prototypes import PrototypeBank, PrototypeInheritance
+from .scoring import Scorer
 
 
 @dataclass
@@ -27,7 +28,7 @@ class PamlOutput(ModelOutput):
 
     loss: the mean over the phrases, when `labels` are given.
     pred_boxes: (phrases, 4), the last stage's box.
-    scores: (phrases,), from 0 to 1.
+    scores: (phrases,), the chance that the box is right.
     stage_boxes: (phrases, stages, 4).
     similarity: (phrases, cells), Eq. 2's map.
     neighbours, neighbour_weights: (phrases, cells, k), the prototypes that each cell inherits.
@@ -66,6 +67,7 @@ class PamlModel(PreTrainedModel):
         )
         self.inheritance = PrototypeInheritance(config) if config.use_prototypes else None
         self.decoder = Decoder(config)
+        self.scorer = Scorer(config)
         self.post_init()
 
     @classmethod
@@ -108,7 +110,8 @@ class PamlModel(PreTrainedModel):
     ) -> PamlOutput | tuple[Any, ...]:
         """Ground each phrase in the photo that `photo_index` names. A photo is encoded once.
 
-        The processor makes the arguments up to `labels`, which are boxes like `pred_boxes`.
+        The processor makes the arguments up to `labels`, which are boxes like `pred_boxes`, and
+        all zeros for an absent object.
         `photo_features` and `phrase_features` stand in for the outputs of frozen backbones.
         """
         config = self.config
@@ -127,35 +130,32 @@ class PamlModel(PreTrainedModel):
         keys, neighbours, neighbour_weights = focused, None, None
         if self.inheritance is not None:
             keys, (neighbours, neighbour_weights) = self.inheritance(focused, encoding.image_mask)
-        stage_boxes, attentions = self.decoder(keys, encoding)
+        has_map = similarity is not None and config.dense_loss_weight > 0
+        dense_map = dense_logits(similarity) if has_map else None
+        decoding = self.decoder(keys, encoding, dense_map)
+        odds = self.scorer(decoding, encoding, similarity)
 
-        logits = None
-        if similarity is not None and config.dense_loss_weight:
-            logits = dense_logits(similarity)
-        loss = None
+        loss = attentions = hidden_states = None
         if labels is not None:
-            loss = self._loss(stage_boxes, logits, labels.float(), encoding.image_mask)
+            mask = encoding.image_mask
+            loss = self._loss(decoding.stage_boxes, dense_map, odds, labels.float(), mask)
         if config.output_attentions if output_attentions is None else output_attentions:
-            shown_attentions = tuple(attention[:, :, None] for attention in attentions)
-        else:
-            shown_attentions = None
+            attentions = decoding.attentions[:, :, :, None].unbind(1)
         if config.output_hidden_states if output_hidden_states is None else output_hidden_states:
             hidden_states = per_phrase(encoding.image, index), focused, keys
-        else:
-            hidden_states = None
 
         output = PamlOutput(
             loss=loss,
-            pred_boxes=stage_boxes[:, -1],
-            scores=self._score(stage_boxes[:, -1], logits, attentions[-1], encoding.image_mask),
-            stage_boxes=stage_boxes,
+            pred_boxes=decoding.stage_boxes[:, -1],
+            scores=self.scorer.probability(odds),
+            stage_boxes=decoding.stage_boxes,
             similarity=similarity,
             neighbours=neighbours,
             neighbour_weights=neighbour_weights,
             photo_index=photo_index,
             photo_sizes=photo_sizes,
             hidden_states=hidden_states,
-            attentions=shown_attentions,
+            attentions=attentions,
         )
         return output.to_tuple() if return_dict is False else output
 
@@ -163,26 +163,21 @@ class PamlModel(PreTrainedModel):
         return self.encoder.text_backbone.get_input_embeddings()
 
     def _loss(
-        self, stage_boxes: Tensor, logits: Tensor | None, labels: Tensor, mask: Tensor | None
+        self,
+        stage_boxes: Tensor,
+        dense_map: Tensor | None,
+        odds: Tensor,
+        labels: Tensor,
+        mask: Tensor | None,
     ) -> Tensor:
-        config = self.config
+        config, is_present = self.config, labels[:, 2] > 0
         loss = box_loss(stage_boxes, labels, config.l1_loss_weight, config.giou_loss_weight)
-        if logits is not None:
+        loss = loss * is_present
+        loss = loss + config.score_loss_weight * score_loss(odds, stage_boxes[:, -1], labels)
+        if dense_map is not None:
             painted = paint(labels, config.grid_size)
-            loss = loss + config.dense_loss_weight * dense_loss(logits, painted, mask)
+            loss = loss + config.dense_loss_weight * dense_loss(dense_map, painted, mask)
         return loss.mean()
-
-    @torch.no_grad()
-    def _score(
-        self, boxes: Tensor, logits: Tensor | None, attention: Tensor, mask: Tensor | None
-    ) -> Tensor:
-        """The dense map's mean inside the box; without that map, the attention inside it."""
-        inside = paint(boxes, self.config.grid_size)
-        if mask is not None:
-            inside = inside * mask
-        if logits is None:
-            return (attention.float().mean(1) * inside).sum(-1).clamp(max=1)
-        return (logits.sigmoid() * inside).sum(-1) / inside.sum(-1).clamp(min=TINY)
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
@@ -206,6 +201,10 @@ class PamlModel(PreTrainedModel):
                 init.zeros_(buffer)
         elif isinstance(module, Decoder):
             init.zeros_(module.first_query)
+        elif isinstance(module, BucketAttention):
+            init.zeros_(module.bucket_keys)
+        elif isinstance(module, Scorer):
+            init.copy_(module.calibration, torch.tensor([1.0, 0.0]))
 
 
 def _given(value: Tensor | None, name: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""Where a token is: the paper's relative attention, and DETR's sine encoding."""
+"""Where a token is: the paper's relative attention, DETR's sine encoding, and iRPE."""
 
 import math
 
@@ -8,51 +8,99 @@ from torch.nn import functional as F
 
 from .attention import Attention, per_phrase
 
+# iRPE's piecewise function gives offsets of 0, 1, 2 to 3, and 4 or more a bucket each.
+ALPHA, BETA, GAMMA = 1.9, 3.8, 15.2
+REACH = int(BETA)
 
-class RelativeAttention(Attention):
-    """Self-attention over a square grid, with a learned term for each offset (Eq. 25-35)."""
+
+class GridAttention(Attention):
+    """Self-attention over a square grid (Eq. 7). A subclass says how positions enter."""
 
     def __init__(self, size: int, num_heads: int, dropout: float, grid_size: int) -> None:
         super().__init__(size, num_heads, dropout)
         self.grid_size = grid_size
-        self.row_offsets = nn.Parameter(torch.empty(2 * grid_size - 1, size // 2))
-        self.column_offsets = nn.Parameter(torch.empty(2 * grid_size - 1, size // 2))
 
     def forward(  # type: ignore[override]
         self, tokens: Tensor, image: Tensor, mask: Tensor | None, photo_index: Tensor
     ) -> Tensor:
         """Take queries and keys from `tokens`, one set a phrase, and values from `image`."""
-        query, key = self.split_heads(self.query(tokens)), self.split_heads(self.key(tokens))
-        value = per_phrase(self.split_heads(self.value(image)), photo_index)
-        scale = query.shape[-1] ** -0.5
-
-        # R[i, j] depends on j only through its row and its column. So it is the product of i's
-        # score for each row and column with j's one-hot place, and joins QKᵀ as extra channels.
-        scores, places = self.line_scores(query)
-        query = torch.cat([query, scores], -1) * scale
-        key = torch.cat([key, places.expand_as(scores)], -1)
-
-        logits = query @ key.mT
+        logits = self.logits(tokens)
         if mask is not None:
             logits = logits.masked_fill(~mask[:, None, None], -torch.inf)
+        value = per_phrase(self.split_heads(self.value(image)), photo_index)
         read = F.dropout(logits.softmax(-1), self.dropout, self.training) @ value
         return self.output(read.transpose(1, 2).flatten(2))
 
-    def line_scores(self, query: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each query's term for every row and column, and each token's one-hot place.
+    def logits(self, tokens: Tensor) -> Tensor:
+        """Shape (phrases, heads, cells, cells)."""
+        raise NotImplementedError
 
-        Padding lies below and to the right, so the sums of Eq. 27 are the grid's coordinates.
-        """
-        side = self.grid_size
+    def query_and_key(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The query comes divided by the square root of its width."""
+        query, key = self.split_heads(self.query(tokens)), self.split_heads(self.key(tokens))
+        return query * query.shape[-1] ** -0.5, key
+
+    def coordinates(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Each cell's row and column. Padding lies below and to the right, so these are Eq. 27."""
+        lines = torch.arange(self.grid_size, device=device)
+        return lines.repeat_interleave(self.grid_size), lines.repeat(self.grid_size)
+
+
+class RelativeAttention(GridAttention):
+    """The paper's: a learned key for each offset in rows, and each in columns (Eq. 25-35)."""
+
+    def __init__(self, size: int, num_heads: int, dropout: float, grid_size: int) -> None:
+        super().__init__(size, num_heads, dropout, grid_size)
+        self.row_offsets = nn.Parameter(torch.empty(2 * grid_size - 1, size // 2))
+        self.column_offsets = nn.Parameter(torch.empty(2 * grid_size - 1, size // 2))
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        query, key = self.query_and_key(tokens)
         offset_keys = self.key(torch.block_diag(self.row_offsets, self.column_offsets))  # Eq. 30
         raw = query @ self.split_heads(offset_keys).mT  # Eq. 32
 
+        # R[i, j] depends on j only through its row and its column. So it is the product of i's
+        # score for each row and column with j's one-hot place, and joins QKᵀ as extra channels.
+        side = self.grid_size
         lines = torch.arange(side, device=query.device)
-        rows, columns = lines.repeat_interleave(side), lines.repeat(side)
-        offsets = torch.cat([rows[:, None] - lines, columns[:, None] - lines + 2 * side - 1], -1)
-        scores = raw.gather(-1, (offsets + side - 1).expand(*raw.shape[:-1], -1))  # Eq. 33-34
-        places = torch.cat([rows[:, None] == lines, columns[:, None] == lines], -1)
-        return scores, places.to(scores.dtype)
+        rows, columns = (place[:, None] for place in self.coordinates(query.device))
+        offsets = torch.cat([rows - lines, columns - lines + 2 * side - 1], -1) + side - 1
+        scores = raw.gather(-1, offsets.expand(*raw.shape[:-1], -1))  # Eq. 33-34
+        places = torch.cat([rows == lines, columns == lines], -1).to(key.dtype).expand_as(scores)
+        return torch.cat([query, scores], -1) @ torch.cat([key, places], -1).mT
+
+
+class SineAttention(GridAttention):
+    """DETR's: the sine encoding is added to the queries' and keys' input."""
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        positions = sine_positions(self.grid_size, tokens.shape[-1], tokens.device)
+        query, key = self.query_and_key(tokens + positions.to(tokens.dtype))
+        return query @ key.mT
+
+
+class BucketAttention(GridAttention):
+    """iRPE on keys, by the product method in contextual mode. The heads share one table."""
+
+    def __init__(self, size: int, num_heads: int, dropout: float, grid_size: int) -> None:
+        super().__init__(size, num_heads, dropout, grid_size)
+        self.bucket_keys = nn.Parameter(torch.empty((2 * REACH + 1) ** 2, size // num_heads))
+
+    def logits(self, tokens: Tensor) -> Tensor:
+        query, key = self.query_and_key(tokens)
+        down, across = (bucket(p[:, None] - p) + REACH for p in self.coordinates(query.device))
+        buckets = (down * (2 * REACH + 1) + across).expand(*query.shape[:2], -1, -1)
+        return query @ key.mT + (query @ self.bucket_keys.T).gather(-1, buckets)
+
+
+GRID_ATTENTIONS = {"relative": RelativeAttention, "sine": SineAttention, "irpe": BucketAttention}
+
+
+def bucket(offsets: Tensor) -> Tensor:
+    """iRPE's piecewise function: near offsets stay apart, and far ones share a bucket."""
+    size = offsets.abs().float()
+    far = ALPHA + (BETA - ALPHA) * (size / ALPHA).log() / math.log(GAMMA / ALPHA)
+    return offsets.sign() * torch.where(size <= ALPHA, size, far).round().clamp(max=BETA).long()
 
 
 def sine_positions(grid_size: int, size: int, device: torch.device) -> Tensor:

@@ -26,6 +26,7 @@ def run_command(command: Callable[[], int | None]) -> int:
     """Run a command with its messages on standard error, and return its exit status."""
     logger = logging.getLogger("paml")
     handler = logging.StreamHandler()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
@@ -40,6 +41,7 @@ def run_command(command: Callable[[], int | None]) -> int:
         return INTERRUPTED
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

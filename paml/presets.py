@@ -115,9 +115,10 @@ def check_settings(settings: dict[str, Any]) -> None:
     """Refuse what a config would take without a word: unknown names, and wrong types."""
     for name, value in settings.items():
         kind = PamlConfig.__annotations__.get(name)
-        if kind not in (int, float, bool):
+        if kind not in (int, float, bool, str):
             raise PamlError(f"the model has no setting {name!r}. docs/model.md lists them.")
-        if type(value) not in ((int, float) if kind is float else (kind,)) or value < 0:
+        fits = type(value) in ((int, float) if kind is float else (kind,))
+        if not fits or (kind is not str and value < 0):
             raise PamlError(f"the model's {name} must be {kind.__name__}, not {value!r}")
 
 

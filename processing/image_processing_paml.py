@@ -72,10 +72,12 @@ class PamlImageProcessor(BaseImageProcessor):
         return max(1, round(height * scale)), max(1, round(width * scale))
 
     def to_labels(self, boxes_xyxy: Any, size: tuple[int, int]) -> Tensor:
-        """Turn one photo's pixel boxes into the model's."""
-        corners = torch.as_tensor(np.array(boxes_xyxy, np.float32)).reshape(-1, 4)
+        """Turn one photo's pixel boxes into the model's. None, an absent object, gives zeros."""
+        absent = torch.tensor([box is None for box in boxes_xyxy], dtype=torch.bool)
+        rows = [[0.0] * 4 if box is None else list(map(float, box)) for box in boxes_xyxy]
+        corners = torch.tensor(rows).reshape(-1, 4)
         low, high = (corners / _edges(size) * self._extent(size)).chunk(2, -1)
-        if not (corners.isfinite().all() and (low < high).all()):
+        if not (corners.isfinite().all() and (low < high)[~absent].all()):
             raise PamlError(f"boxes {corners.tolist()} must be pixel x0, y0, x1, y1, with an area")
         return torch.cat([(low + high) / 2, high - low], -1)
 

@@ -44,7 +44,8 @@ class PamlProcessor(ProcessorMixin):
         images: a photo or a list of them, each a path, a PIL image, an array or a tensor.
         text: a list of phrases for each photo. A flat list is one photo's phrases, or else one
             phrase for each photo.
-        boxes: for training, each photo's pixel xyxy boxes, one a phrase. They become `labels`.
+        boxes: for training, each photo's pixel xyxy boxes, one a phrase, with None for an
+            absent object. They become `labels`.
         padding: taken for the sake of other processors' habits; phrases are always padded.
         """
         photos = as_photo_list(images)

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -104,3 +105,8 @@ def run_python(*arguments, env=None, cwd=ROOT, check=True):
     result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert not check or result.returncode == 0, result.stderr[-3000:]
     return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

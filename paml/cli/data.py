@@ -1,4 +1,4 @@
-"""`paml data`: check annotations, or look at them, before training."""
+"""`paml data`: check annotations, look at them, or generate more, before training."""
 
 import argparse
 import json
@@ -42,11 +42,12 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    parser = subparsers.add_parser("data", help="check annotations, or draw them")
+    parser = subparsers.add_parser("data", help="check annotations, draw them, or add to them")
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     check = actions.add_parser("check", help="count phrases and photos, and list the problems")
     preview = actions.add_parser("preview", help="draw the boxes on a contact sheet")
-    for action in (check, preview):
+    generate = actions.add_parser("generate", help="make referring expressions from the boxes")
+    for action in (check, preview, generate):
         action.add_argument("data", nargs="+", metavar="DATA", help="file, folder or Hub dataset")
         add_read_arguments(action)
 
@@ -61,6 +62,14 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
     preview.add_argument("--count", type=int, default=12, help="photos (default: %(default)s)")
     preview.add_argument("--seed", type=int, default=0, help="another seed draws other photos")
     preview.set_defaults(run=run_preview)
+
+    add = generate.add_argument
+    add("--split", help="the split to make them from")
+    add("--out", type=Path, required=True, metavar="FILE", help="a new JSON Lines file")
+    add("--expressions", type=int, default=8, help="the most for a photo (default: %(default)s)")
+    add("--absent-phrases", type=int, default=0, help="phrases a photo for objects that it lacks")
+    add("--seed", type=int, default=0, help="another seed gives other wordings")
+    generate.set_defaults(run=run_generate)
 
 
 def run_check(args: argparse.Namespace) -> None:
@@ -99,6 +108,21 @@ def run_preview(args: argparse.Namespace) -> None:
     corpus = load_corpus(args.data, args.split, read_options(args))
     save_picture(preview(corpus, args.count, args.seed), args.out)
     print(args.out)
+
+
+def run_generate(args: argparse.Namespace) -> None:
+    from ..corpora import load_corpus
+    from ..corpora.writing import write_json_lines
+    from ..expressions import generate
+
+    if min(args.expressions, args.absent_phrases) < 0:
+        raise PamlError("--expressions and --absent-phrases are counts, from 0 up.")
+    if args.out.exists():
+        raise PamlError(f"{args.out}: it already exists. Choose another name for --out.")
+    corpus = load_corpus(args.data, args.split, read_options(args))
+    made = generate(corpus, args.expressions, args.absent_phrases, args.seed)
+    write_json_lines(made, args.out)
+    print(made.describe())
 
 
 def _summary(corpus: "Corpus") -> dict[str, Any]:

@@ -30,6 +30,9 @@ FEATURES = datasets.Features(
     width=datasets.Value("int32"),
     height=datasets.Value("int32"),
     source=datasets.Value("string"),
+    caption=datasets.Value("string"),
+    members=datasets.List(datasets.Value("float64")),
+    generated=datasets.Value("bool"),
 )
 
 

@@ -146,6 +146,9 @@ def _arrow_table(table: Table, photos: Photos, boxes_xyxy: Floats, kept: Mask) -
             "width": width,
             "height": height,
             "source": pa.array(table.sources).filter(kept),
+            "caption": pa.array(table.captions, pa.string()).filter(kept),
+            "members": pa.array(table.members, pa.list_(pa.float64())).filter(kept),
+            "generated": pa.array(table.generated, pa.bool_()).filter(kept),
         }
     )
 

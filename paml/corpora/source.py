@@ -31,6 +31,9 @@ class Row(NamedTuple):
     source: where a person finds the row, such as "boxes.csv, row 14".
     size: the width and height at which the box was drawn, where the annotations say.
     fault: why the row cannot be used, where the reader can already tell.
+    caption: the sentence that the phrase is part of.
+    members: the boxes that were merged into `box`, as fractions of it, four numbers each.
+    generated: whether a program made the row from other rows.
     """
 
     image: str
@@ -39,6 +42,9 @@ class Row(NamedTuple):
     source: str
     size: tuple[float, float] | None = None
     fault: str | None = None
+    caption: str | None = None
+    members: list[float] | None = None
+    generated: bool = False
 
 
 class Source(ABC):

@@ -26,6 +26,9 @@ class Table:
     has_box: Mask
     annotated_sizes: Floats  # (rows, 2), NaN where the annotations do not say
     faults: dict[int, str]
+    captions: list[str | None]
+    members: list[list[float] | None]
+    generated: list[bool]
 
     def __len__(self) -> int:
         return len(self.phrases)
@@ -36,6 +39,9 @@ def collect(rows: Iterable[Row]) -> Table:
     phrases: list[str] = []
     sources: list[str] = []
     faults: dict[int, str] = {}
+    captions: list[str | None] = []
+    members: list[list[float] | None] = []
+    generated: list[bool] = []
     photo_index, boxes, has_box, sizes = array("q"), array("d"), array("b"), array("d")
     for index, row in enumerate(rows):
         if fault := row.fault or _fault(row):
@@ -44,6 +50,9 @@ def collect(rows: Iterable[Row]) -> Table:
         photo_index.append(photos.setdefault(image, len(photos)))
         phrases.append(_as_it_looks(phrase))
         sources.append(row.source)
+        captions.append(row.caption)
+        members.append(row.members)
+        generated.append(row.generated)
         boxes.extend(NO_BOX if box is None else box)
         has_box.append(box is not None)
         sizes.extend(row.size or NO_SIZE)
@@ -56,6 +65,9 @@ def collect(rows: Iterable[Row]) -> Table:
         has_box=np.array(has_box, dtype=bool),
         annotated_sizes=np.array(sizes).reshape(-1, 2),
         faults=faults,
+        captions=captions,
+        members=members,
+        generated=generated,
     )
 
 

@@ -59,8 +59,8 @@ def crop(example: Example, rng: Random) -> Example:
     """Cut the photo's margins, never into a box."""
     photo, phrases, boxes = example
     most = np.array(photo.size) * (1 - MIN_CROP) / 2
-    before = np.minimum(boxes[:, :2].min(0), most)
-    after = np.minimum(photo.size - boxes[:, 2:].max(0), most)
+    before = np.vstack([boxes[:, :2], most]).min(0)
+    after = np.vstack([photo.size - boxes[:, 2:], most]).min(0)
     left, top, right, bottom = (rng.randint(0, max(0, int(room))) for room in (*before, *after))
     cut = photo.crop((left, top, photo.width - right, photo.height - bottom))
     return Example(cut, phrases, boxes - [left, top, left, top])

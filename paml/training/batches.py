@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from transformers import BatchFeature
@@ -45,10 +45,9 @@ class Batcher:
         rows, processor = self.rows, self.processor
         paths = [rows.images[sample.rows[0]] for sample in samples]
         phrases = [[rows.phrases[row] for row in sample.rows] for sample in samples]
-        boxes = [np.array([rows.boxes_xyxy[row] for row in sample.rows]) for sample in samples]
+        boxes = [[rows.boxes_xyxy[row] for row in sample.rows] for sample in samples]
         if self.caches is None:
-            examples = map(Example, map(load_photo, paths), phrases, boxes)
-            examples = map(_augmented, examples, samples)
+            examples = map(_example, paths, phrases, boxes, samples)
             return processor(*zip(*examples, strict=True))
 
         photo_cache, phrase_cache = self.caches
@@ -77,8 +76,17 @@ class Batcher:
             warnings.filterwarnings("ignore", ".* is cut from ")
 
 
-def _augmented(example: Example, sample: Sample) -> Example:
-    return example if sample.seed is None else augment(example, Random(sample.seed))
+def _example(
+    path: str, phrases: list[str], boxes: list[list[float] | None], sample: Sample
+) -> tuple[Any, list[str], list[Any]]:
+    if sample.seed is None:
+        return path, phrases, boxes
+    present = np.array([box for box in boxes if box]).reshape(-1, 4)
+    photo, phrases, moved = augment(
+        Example(load_photo(path), phrases, present), Random(sample.seed)
+    )
+    remaining = iter(moved)
+    return photo, phrases, [box and next(remaining) for box in boxes]
 
 
 def prefetch(

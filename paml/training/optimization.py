@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from ..models import BACKBONES
+from .muon import MuonWithAdamW
 from .recipe import Recipe
 
 FUSION = "encoder.fusion_layers."
@@ -19,25 +20,28 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
         "fusion": recipe.learning_rate if fusion_rate is None else fusion_rate,
         "head": recipe.learning_rate,
     }
-    groups: dict[tuple[str, bool], list[nn.Parameter]] = {}
+    groups: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         part = "head"
         if name.startswith((*BACKBONES, FUSION)):
             part = "fusion" if name.startswith(FUSION) else "backbones"
         parameter.requires_grad_(rates[part] > 0)
         if parameter.requires_grad:
-            groups.setdefault((part, parameter.ndim > 1), []).append(parameter)
-    return torch.optim.AdamW(
+            is_hidden = parameter.ndim == 2 and min(parameter.shape) >= 16 and part != "backbones"
+            kind = part, parameter.ndim > 1, recipe.muon and is_hidden
+            groups.setdefault(kind, []).append(parameter)
+    return (MuonWithAdamW if recipe.muon else torch.optim.AdamW)(
         [
             {
                 "params": parameters,
                 "part": part,
+                "muon": muon,
                 "peak_lr": rates[part],
                 "weight_decay": recipe.weight_decay if decays else 0.0,
             }
-            for (part, decays), parameters in groups.items()
+            for (part, decays, muon), parameters in groups.items()
         ],
-        fused=True,
+        fused=not recipe.muon,  # only AdamW's own step can be fused
     )
 
 

@@ -13,7 +13,7 @@ RECIPES = Path(__file__).parent / "recipes"
 SCHEDULES = ("cosine", "step")
 MAY_BE_ZERO = (
     *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
-    *("warmup", "validation_fraction", "seed"),
+    *("warmup", "validation_fraction", "seed", "expressions", "absent_phrases"),
 )
 
 
@@ -30,10 +30,13 @@ class Recipe:
     batch_size: int = _setting(8, "photos in a step, over all processes and accumulation")
     phrases_per_photo: int = _setting(1, "the most phrases that share a photo in a step")
     drop_repeats: bool = _setting(False, "keep one of the rows with the same photo, phrase and box")
+    expressions: int = _setting(0, "generate up to this many referring expressions a photo")
+    absent_phrases: int = _setting(0, "generate this many phrases a photo for what it lacks")
     augment: bool = _setting(False, "flip, crop, shrink, shift and recolour; nothing is cached")
     learning_rate: float = _setting(1e-4, "AdamW's rate for everything but the two groups below")
     backbone_learning_rate: float = _setting(0.0, "0 freezes the backbones and caches their output")
     fusion_learning_rate: float | None = _setting(None, "the fusion layers' rate, if it differs")
+    muon: bool = _setting(False, "train the matrices outside the backbones with Muon")
     frozen_epochs: int = _setting(0, "hold the backbones and fusion layers still for this long")
     weight_decay: float = _setting(1e-4, "on matrices; biases, norms and scalars have none")
     max_grad_norm: float = _setting(1.0, "clip the gradient to this norm")

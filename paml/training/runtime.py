@@ -26,7 +26,7 @@ def make_accelerator(job: Job, recipe: Recipe) -> Accelerator:
             cpu=job.device == "cpu",
             mixed_precision=job.mixed_precision,
             gradient_accumulation_steps=recipe.gradient_accumulation_steps,
-            log_with=job.trackers,
+            log_with=job.trackers or None,
             project_dir=job.output,
             # The bank keeps itself the same on every process.
             kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],

@@ -4,7 +4,6 @@ The order is a function of the seed and the step alone. So a resumed run, and a 
 of processes, sees the same batches, and no sampler's state needs saving.
 """
 
-import logging
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,8 +17,6 @@ from ..corpora import Corpus
 from ..digests import value_digest
 from ..errors import PamlError
 from .recipe import Recipe
-
-logger = logging.getLogger(__name__)
 
 
 class Sample(NamedTuple):
@@ -36,20 +33,17 @@ class Rows:
         columns = corpus.rows.to_dict()
         self.images: list[str] = columns["image"]
         self.phrases: list[str] = columns["phrase"]
-        self.boxes_xyxy: list[list[float]] = columns["box"]
+        self.boxes_xyxy: list[list[float] | None] = columns["box"]
         self.sizes = list(zip(columns["height"], columns["width"], strict=True))
         self.sources: list[str] = columns["source"]
 
         by_photo: dict[str, dict[object, int]] = defaultdict(dict)
         for row, box in enumerate(self.boxes_xyxy):
-            if box is not None:
-                key = (self.phrases[row].lower(), *box) if drop_repeats else row
-                by_photo[self.images[row]].setdefault(key, row)
+            key = (self.phrases[row].lower(), *(box or ())) if drop_repeats else row
+            by_photo[self.images[row]].setdefault(key, row)
         self.by_photo = [list(rows.values()) for rows in by_photo.values()]
-        if not self.by_photo:
+        if not any(self.boxes_xyxy):
             raise PamlError(f"{corpus.name}: no row has a box")
-        if no_target := self.boxes_xyxy.count(None):
-            logger.info("%s: %d rows with no target are left out", corpus.name, no_target)
 
     def digest(self) -> str:
         """The same after the data is moved to another folder."""

@@ -10,6 +10,7 @@ from processing.processing_paml import PamlProcessor
 
 from ..corpora import Corpus, list_splits, load_corpus, mix, split_by_photo, warn_of_shared_photos
 from ..errors import PamlError
+from ..expressions import generate
 from ..models import load_model, load_weights, locate
 from ..presets import check_settings, new_model
 from ..provenance import Training, TrainingData
@@ -42,9 +43,12 @@ def load_data(job: Job, recipe: Recipe) -> tuple[list[Corpus], Corpus]:
                 validation.append(held_out)
         training.append(corpus)
 
+    validating = mix(validation or training)
+    if recipe.expressions or recipe.absent_phrases:
+        sizes = recipe.expressions, recipe.absent_phrases, recipe.seed
+        training.append(generate(mix(training), *sizes))
     for corpus in training:
         logger.info("Training on %s", corpus.describe())
-    validating = mix(validation or training)
     logger.info("Validating on %s", validating.describe())
     warn_of_shared_photos(mix(training), validating)
     return training, validating

@@ -1,4 +1,4 @@
-"""Accuracy on the validation rows, and how well the bank is used on them."""
+"""Accuracy on the validation rows, the bank's use on them, and the score's calibration to them."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,12 @@ from tqdm import tqdm
 from modeling_paml.encoder import cell_mask
 from modeling_paml.modeling_paml import PamlModel
 
-from ..evaluation.overlap import accuracy, box_ious
+from ..evaluation.overlap import HIT, accuracy, box_ious
 from .batches import Batcher, prefetch
+from .calibration import IDENTITY, fit_calibration
 
 PHOTOS, PHRASES = 4, 16  # the most in a batch, and for each of its photos
+NO_BOX = [np.nan] * 4
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,16 @@ class Validation:
 
 
 @torch.no_grad()
-def validate(
+def validate_and_calibrate(
     model: PamlModel, batcher: Batcher, accelerator: Accelerator, workers: int
 ) -> Validation:
     """The processes share whole batches, so that no row is repeated as padding."""
-    model.eval()
+    model.eval().scorer.calibration.copy_(torch.tensor(IDENTITY))
     rows, samples = batcher.rows, batcher.rows.samples(PHRASES)
     batches = [samples[start : start + PHOTOS] for start in range(0, len(samples), PHOTOS)]
     mine = batches[accelerator.process_index :: accelerator.num_processes]
     hidden = not accelerator.is_local_main_process
-    ious: list[float] = []
+    found: list[tuple[int, list[float], float]] = []
     entropies: list[float] = []
     used: set[int] = set()
     prepared = prefetch(batcher, mine, workers)
@@ -58,21 +60,26 @@ def validate(
         outputs = model(**inputs.to(accelerator.device))
         results = batcher.processor.post_process_grounded_object_detection(outputs)
         for sample, result in zip(batch, results, strict=True):
-            truth = [rows.boxes_xyxy[row] for row in sample.rows]
-            ious += box_ious(result["boxes"], truth, rows.sizes[sample.rows[0]][::-1]).tolist()
+            found += zip(
+                sample.rows, result["boxes"].tolist(), result["scores"].tolist(), strict=True
+            )
         if outputs.neighbours is not None:
             real = _real_cells(inputs, model.config.grid_size)
             used.update(outputs.neighbours[real][..., 0].unique().tolist())
-            entropies.append(
-                torch.special.entr(outputs.neighbour_weights[real]).sum(-1).mean().item()
-            )
+            entropy = torch.special.entr(outputs.neighbour_weights[real]).sum(-1)
+            entropies.append(entropy.mean().item())
 
-    all_ious, entropies = np.sort(gather_object(ious)), gather_object(entropies)
-    scores = accuracy(all_ious), float(all_ious.mean()), len(all_ious)
+    order, boxes, scores = zip(*sorted(gather_object(found)), strict=True)
+    truth = np.array([rows.boxes_xyxy[row] or NO_BOX for row in order])
+    ious = box_ious(boxes, truth, [rows.sizes[row][::-1] for row in order])
+    model.scorer.calibration.copy_(torch.tensor(fit_calibration(np.array(scores), ious > HIT)))
+
+    ious, entropies = ious[np.isfinite(truth[:, 0])], gather_object(entropies)
+    figures = accuracy(ious), float(ious.mean()), len(ious)
     if not entropies:
-        return Validation(*scores)
+        return Validation(*figures)
     share_used = len(set(gather_object(list(used)))) / model.config.num_prototypes
-    return Validation(*scores, share_used, float(np.exp(np.mean(entropies))))
+    return Validation(*figures, share_used, float(np.exp(np.mean(entropies))))
 
 
 def _real_cells(inputs: dict[str, torch.Tensor], grid_size: int) -> torch.Tensor | slice:

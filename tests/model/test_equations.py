@@ -1,5 +1,6 @@
 """Each part of the model against the paper's equations, written out in `literal`."""
 
+import itertools
 import math
 
 import pytest
@@ -9,10 +10,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import literal
-from modeling_paml.boxes import paint
+from modeling_paml.boxes import fit_box, paint
 from modeling_paml.encoder import Encoding
-from modeling_paml.losses import box_loss, dense_loss
-from modeling_paml.positions import sine_positions
+from modeling_paml.losses import box_loss, dense_loss, score_loss
+from modeling_paml.positions import bucket, sine_positions
 from support import squares, tiny_model, tiny_processor
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
@@ -22,7 +23,7 @@ boxes = st.tuples(*[st.floats(0.05, 0.95)] * 4)
 @pytest.fixture(scope="module")
 def model():
     """No parameter is left at a first value, such as 0 or 1, which could hide a slip."""
-    model = tiny_model()
+    model = tiny_model(score_loss_weight=0.0)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
@@ -90,7 +91,7 @@ def test_inheritance_is_eq_9_and_10(model):
 
 def test_decoder_is_eq_11_to_15(model, encoding):
     keys = torch.randn(3, 16, 16)
-    stage_boxes, _ = model.decoder(keys, encoding)
+    stage_boxes = model.decoder(keys, encoding, None).stage_boxes
     for i, *inputs in one_by_one(encoding):
         assert_close(stage_boxes[i], literal.decoder(model.decoder, keys[i], *inputs), **CLOSE)
 
@@ -120,7 +121,9 @@ def test_a_batch_through_the_whole_model_is_the_paper_one_pair_at_a_time(model):
         )
         parts = f_v[0], f_l[0], cells[0], words[0]
         f_disv, phi = literal.discriminative(model.discriminative_encoder, *parts)
-        stages = literal.decoder(model.decoder, literal.inheritance(model.inheritance, f_disv), *parts)
+        stages = literal.decoder(
+            model.decoder, literal.inheritance(model.inheritance, f_disv), *parts
+        )
         assert_close(output.stage_boxes[i], stages, **CLOSE)
         label = inputs["labels"][i]
         dense = dense_loss(10 * (phi[None] - 0.3), paint(label[None], 4), cells).item()
@@ -145,3 +148,56 @@ def test_sine_positions_are_detrs():
     expected = [f(x / t) for x in (row, column) for t in (1, 100) for f in (math.sin, math.cos)]
     ours = sine_positions(5, 8, torch.device("cpu"))[1 * 5 + 3]
     assert ours.tolist() == pytest.approx(expected, abs=1e-6)
+
+
+def test_irpes_buckets():
+    assert bucket(torch.arange(-6, 21)).tolist() == [-3] * 3 + [-2, -2, -1, 0, 1, 2, 2] + [3] * 17
+
+
+@pytest.mark.parametrize("kind", ["sine", "irpe"])
+def test_the_other_position_encodings_are_their_papers(encoding, kind):
+    module = tiny_model(position_encoding=kind).discriminative_encoder.context_attention
+    tokens, r = torch.randn(3, 16, 16), None
+    if kind == "irpe":
+        module.bucket_keys.data.normal_()
+    ours = module(tokens, encoding.image, encoding.image_mask, encoding.photo_index)
+    for n, f_v, _, cells, _ in one_by_one(encoding):
+        x = tokens[n] + (sine_positions(4, 16, tokens.device) if kind == "sine" else 0)
+        q, k = literal.affine(module.query, x), literal.affine(module.key, x)
+        if kind == "irpe":
+            place = {-3: 1, -2: 1, -1: 2, 0: 3, 1: 4, 2: 5, 3: 5}
+            r = torch.zeros(2, 16, 16)
+            for head, i, j in itertools.product(range(2), range(16), range(16)):
+                r_k = module.bucket_keys[7 * place[i // 4 - j // 4] + place[i % 4 - j % 4]]
+                r[head, i, j] = q[i, 8 * head : 8 * head + 8] @ r_k
+        read = literal.attend(q, k, literal.affine(module.value, f_v), 2, cells, r)
+        assert_close(ours[n], literal.affine(module.output, read), **CLOSE)
+
+
+def test_the_box_fitted_to_even_attention_on_a_block_is_that_block():
+    attention = torch.zeros(8, 8)
+    attention[1:3, 2:7] = 0.1
+    assert fit_box(attention.flatten()).tolist() == pytest.approx([4.5 / 8, 2 / 8, 5 / 8, 2 / 8])
+
+
+def test_an_anchored_decoder_with_no_correction_returns_the_dense_maps_box(encoding):
+    decoder = tiny_model(use_anchors=True).decoder.requires_grad_(False)
+    decoder.box_head[-1].weight.zero_()
+    dense_map = torch.full((3, 4, 4), -20.0)
+    dense_map[:, 1:3, :1] = 20
+    decoding = decoder(torch.zeros(3, 16, 16), encoding, dense_map.flatten(1))
+    assert_close(decoding.stage_boxes, torch.tensor([0.125, 0.5, 0.25, 0.5]).expand(3, 2, 4))
+
+
+def test_the_score_is_trained_towards_hits_and_away_from_misses_and_absent_objects():
+    predicted = torch.tensor([[0.5, 0.5, 0.4, 0.4]] * 3)
+    truth = torch.tensor([[0.5, 0.5, 0.4, 0.5], [0.5, 0.5, 0.4, 0.9], [0, 0, 0, 0]])
+    loss = score_loss(torch.full((3,), math.log(4)), predicted, truth)
+    assert loss.tolist() == pytest.approx([-math.log(p) for p in (0.8, 0.2, 0.2)])
+
+
+def test_an_absent_object_has_no_box_loss_and_the_score_teaches_only_the_scorer():
+    model = tiny_model(dense_loss_weight=0.0)
+    model(**tiny_processor()(squares(0)[0], ["dog"], boxes=[[None]])).loss.backward()
+    taught = {name for name, p in model.named_parameters() if p.grad is not None and p.grad.any()}
+    assert {name.split(".")[0] for name in taught} == {"scorer"}

@@ -63,9 +63,7 @@ def fit(model, processor, folder):
         use_cpu=True,
         disable_tqdm=True,
     )
-    trainer = Trainer(
-        model, arguments, processor.collate, ROWS, ROWS, processing_class=processor
-    )
+    trainer = Trainer(model, arguments, processor.collate, ROWS, ROWS, processing_class=processor)
     before = trainer.evaluate()["eval_loss"]
     trainer.train()
     trainer.save_model(folder)
@@ -125,7 +123,12 @@ def test_attentions_and_hidden_states_come_on_request(model, processor):
 
 @pytest.mark.parametrize(
     "options",
-    [{"dtype": torch.bfloat16}, {"dtype": "float16"}, {"device_map": "auto"}, {"device_map": "cpu"}],
+    [
+        {"dtype": torch.bfloat16},
+        {"dtype": "float16"},
+        {"device_map": "auto"},
+        {"device_map": "cpu"},
+    ],
     ids=str,
 )
 def test_dtype_and_device_map(tiny_folder, model, processor, options):
@@ -152,7 +155,9 @@ def test_the_stock_trainer_lowers_the_loss_and_saves_the_bank(model, processor, 
     before, after = fit(model, processor, tmp_path)
     assert after < 0.9 * before
     assert not torch.equal(model.inheritance.bank.prototypes, first_bank)
-    assert_close(Grounder.load(tmp_path, "cpu").model.state_dict(), model.state_dict(), atol=0, rtol=0)
+    assert_close(
+        Grounder.load(tmp_path, "cpu").model.state_dict(), model.state_dict(), atol=0, rtol=0
+    )
 
 
 @pytest.mark.parametrize("also_train", [None, ["inheritance"]])

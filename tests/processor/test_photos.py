@@ -32,7 +32,9 @@ def png_header(path, width, height):
     """A PNG that states a size and holds no pixels, so that decoding it would fail."""
 
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b""))
@@ -51,7 +53,9 @@ def test_a_rotated_photo_loads_upright(tmp_path, orientation, suffix):
     assert difference(load_photo(path), PHOTO) == 0
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "PA", "RGBA", "CMYK", "YCbCr", "HSV", "RGBX"])
+@pytest.mark.parametrize(
+    "mode", ["1", "L", "LA", "P", "PA", "RGBA", "CMYK", "YCbCr", "HSV", "RGBX"]
+)
 def test_each_mode_looks_as_on_screen(mode):
     image = PHOTO.convert("P").convert(mode) if mode == "PA" else PHOTO.convert(mode)
     assert difference(image, image) == 0
@@ -126,7 +130,9 @@ def test_what_is_no_photo_is_refused(source, cause):
         load_photo(source)
 
 
-@pytest.mark.parametrize("cause", ["no such file", "empty", "truncated", "not an image", "directory"])
+@pytest.mark.parametrize(
+    "cause", ["no such file", "empty", "truncated", "not an image", "directory"]
+)
 def test_a_bad_file_gets_one_line_with_its_name_and_cause(tmp_path, cause):
     path = tmp_path / "holiday.jpg"
     PHOTO.save(path)

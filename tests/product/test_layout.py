@@ -30,7 +30,10 @@ def test_travelling_files_import_only_their_siblings_and_the_basics(package):
             if dots:
                 assert dots == 1 and (ROOT / package / f"{name}.py").exists(), (path, name)
             else:
-                assert name.split(".")[0] in ALLOWED[package] | sys.stdlib_module_names, (path, name)
+                assert name.split(".")[0] in ALLOWED[package] | sys.stdlib_module_names, (
+                    path,
+                    name,
+                )
 
 
 def test_travelling_files_can_share_one_folder():

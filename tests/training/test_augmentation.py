@@ -36,7 +36,9 @@ def test_a_flip_swaps_whole_words(phrase, flipped):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.integers(0, 70), st.integers(0, 40), st.integers(1, 80), st.integers(1, 50), st.integers())
+@given(
+    st.integers(0, 70), st.integers(0, 40), st.integers(1, 80), st.integers(1, 50), st.integers()
+)
 def test_the_box_stays_on_its_whole_object(x, y, width, height, seed):
     box = (x, y, min(80, x + width), min(50, y + height))
     photo, _, [moved] = augment(red_on_black(box, "a dog"), Random(seed))
@@ -59,7 +61,9 @@ def test_other_photos_are_cropped_at_times():
     assert min(augment(example, Random(seed)).photo.width for seed in range(40)) < 80
 
 
-@pytest.mark.parametrize("phrase", ["dog right next to the cat", "donut at 3 o'clock", "east tower"])
+@pytest.mark.parametrize(
+    "phrase", ["dog right next to the cat", "donut at 3 o'clock", "east tower"]
+)
 def test_a_phrase_that_a_swap_cannot_mend_is_never_flipped(phrase, monkeypatch):
     monkeypatch.setattr(augmentation, "MIN_CROP", 1)
     for seed in range(20):

@@ -53,7 +53,9 @@ def test_the_cache_always_gives_what_the_backbones_would(rows, change):
     if change == "weights":
         model = tiny_model(seed=1)
     elif change == "config":
-        model = tiny_model(vision_config={**model.config.vision_config.to_dict(), "hidden_act": "tanh"})
+        model = tiny_model(
+            vision_config={**model.config.vision_config.to_dict(), "hidden_act": "tanh"}
+        )
     elif change == "fit":
         processor = tiny_processor(do_pad=False)
     elif change == "tokens":

@@ -11,7 +11,7 @@ import time
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from support import ROOT, run_python
+from support import ROOT, free_port, run_python
 
 TWO_PROCESSES = ("-m", "torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1")
 ON_CPU = {"ACCELERATE_USE_CPU": "true", "OMP_NUM_THREADS": 1}
@@ -49,14 +49,14 @@ def weights(folder):
     return [load_file(folder / f"{name}.safetensors") for name in ("checkpoint", "model")]
 
 
-def test_two_processes_equal_one(tiny_folder, boxes_file, tmp_path, free_port):
+def test_two_processes_equal_one(tiny_folder, boxes_file, tmp_path):
     flags = ["--data", boxes_file, "--init", tiny_folder, "--max-steps", 6, "--batch-size", 7]
-    flags += ["--gradient-accumulation-steps", 2, "--set", "num_neighbours=1"]
+    flags += ["--gradient-accumulation-steps", 2]
     launch = ("-m", "accelerate.commands.launch", "--cpu", "--num_processes", 1)
     one = run_python(*launch, "train_accelerate.py", *flags, "--output", tmp_path / "1", env=ON_CPU)
     (tmp_path / "script.py").write_text(textwrap.dedent(DUMPING_BANKS))
     two = run_python(
-        *(*TWO_PROCESSES, "--master_port", free_port, tmp_path / "script.py"),
+        *(*TWO_PROCESSES, "--master_port", free_port(), tmp_path / "script.py"),
         *(*flags, "--output", tmp_path / "2"),
         env={**ON_CPU, "PYTHONPATH": ROOT},
     )
@@ -67,7 +67,9 @@ def test_two_processes_equal_one(tiny_folder, boxes_file, tmp_path, free_port):
     assert len(results) == 3 and all(two.stdout.count(line) == 1 for line in results)
 
 
-def test_ten_kills_and_resumes_end_with_the_unbroken_runs_weights(tiny_folder, boxes_file, tmp_path):
+def test_ten_kills_and_resumes_end_with_the_unbroken_runs_weights(
+    tiny_folder, boxes_file, tmp_path
+):
     flags = ["--data", boxes_file, "--init", tiny_folder, "--max-steps", 120, "--save-every", 2]
     flags += ["--validations", 20, "--set", "attention_dropout=0.1", "--resume"]
     run_python("train_accelerate.py", *flags, "--output", tmp_path / "unbroken", env=ON_CPU)

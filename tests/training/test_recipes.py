@@ -15,7 +15,12 @@ CORPORA = ["refcoco", "refcoco+", "refcocog", "referit", "flickr30k"]
 @pytest.mark.parametrize("corpus", CORPORA)
 def test_each_corpus_has_the_papers_recipe(corpus):
     recipe = load_recipe(f"paper-{corpus}")
-    assert (recipe.corpus, recipe.preset, recipe.epochs, recipe.augment) == (corpus, "paper", 90, True)
+    assert (recipe.corpus, recipe.preset, recipe.epochs, recipe.augment) == (
+        corpus,
+        "paper",
+        90,
+        True,
+    )
 
     model = tiny_model()
     optimizer = make_optimizer(model, recipe)
@@ -67,7 +72,12 @@ def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "base.toml"\nepochs = 3\nbatch_size = 4')
     flags = "--data x --epochs 5 --no-augment --set use_prototypes=False"
     recipe = load_recipe(tmp_path / "mine.toml").changed(parse_job(flags.split()).changes)
-    assert (recipe.epochs, recipe.batch_size, recipe.augment, recipe.drop_epoch) == (5, 4, False, 60)
+    assert (recipe.epochs, recipe.batch_size, recipe.augment, recipe.drop_epoch) == (
+        5,
+        4,
+        False,
+        60,
+    )
     assert recipe.model == {"num_stages": 2, "use_prototypes": False}
 
 

@@ -41,7 +41,16 @@ def interrupt_at(step, monkeypatch, number=signal.SIGINT):
 def test_fine_tuning_learns_and_keeps_its_best_model(train, paml, tmp_path):
     data = write_squares(tmp_path / "train", range(120))
     held_out = write_squares(tmp_path / "val", range(200, 230))
-    flags = "--val-data", held_out, "--learning-rate", 5e-3, "--epochs", 12, "--tracker", "tensorboard"
+    flags = (
+        "--val-data",
+        held_out,
+        "--learning-rate",
+        5e-3,
+        "--epochs",
+        12,
+        "--tracker",
+        "tensorboard",
+    )
     status, out, err = train(*flags, data=data)
     before, after = map(float, re.findall(r"Acc@0.5 ([\d.]+)%", out))
     assert status == 0 and after > before + 25
@@ -57,7 +66,9 @@ def test_fine_tuning_learns_and_keeps_its_best_model(train, paml, tmp_path):
     assert events.Scalars("val/prototypes_used")[-1].value > 0.5
 
 
-def test_init_and_data_are_the_only_flags_needed(tiny_folder, boxes_file, tmp_path, monkeypatch, capsys):
+def test_init_and_data_are_the_only_flags_needed(
+    tiny_folder, boxes_file, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
     assert main(["--init", str(tiny_folder), "--data", str(boxes_file)]) == 0
     assert re.search(r"on 5 photos\nBefore: .*\nAfter: ", capsys.readouterr().out)
@@ -97,7 +108,9 @@ def test_bf16_trains_and_keeps_weights_and_bank_in_fp32(train, tmp_path):
     assert train(*flags, "--mixed-precision", "bf16")[0] == train(*flags, output="plain")[0] == 0
     mixed, plain = checkpoint(tmp_path / "run"), checkpoint(tmp_path / "plain")
     assert {tensor.dtype for tensor in mixed.values()} == {torch.float32}
-    assert 0 < (mixed["model/decoder.norm.bias"] - plain["model/decoder.norm.bias"]).abs().max() < 0.01
+    assert (
+        0 < (mixed["model/decoder.norm.bias"] - plain["model/decoder.norm.bias"]).abs().max() < 0.01
+    )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -44,6 +44,7 @@ class Columns:
     split: str | None
     no_target: str | None
     size: tuple[str, str] | None
+    generated: str | None
 
 
 @lru_cache(maxsize=64)
@@ -58,7 +59,7 @@ def find_columns(names: tuple[str, ...]) -> Columns:
     width, height = _find(names, ["imagewidth"]), _find(names, ["imageheight"])
     size = (width, height) if width and height else None
     split, no_target = _find(names, ["split"]), _find(names, ["notarget"])
-    return Columns(image, phrase, box, layout, split, no_target, size)
+    return Columns(image, phrase, box, layout, split, no_target, size, _find(names, ["generated"]))
 
 
 @lru_cache(maxsize=64)

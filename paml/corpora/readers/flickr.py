@@ -47,9 +47,11 @@ class Flickr(Source):
                     yield Row("", "", None, sentences, fault="it has no captions")
                 for number, caption in enumerate(captions, 1):
                     where = f"{sentences}, line {number}"
+                    plain = MARKED_PHRASE.sub(r"\2", caption)
                     for entity, phrase in MARKED_PHRASE.findall(caption):
                         if entity in boxes:
-                            yield Row(f"{photo}.jpg", phrase, boxes[entity], where, size)
+                            row = Row(f"{photo}.jpg", phrase, merge(boxes[entity]), where, size)
+                            yield row._replace(caption=plain, members=_members(boxes[entity]))
 
     def _listed(self, split: str) -> list[str]:
         path = self.home / f"{split}.txt"
@@ -91,8 +93,8 @@ def _all_photos(files: Files) -> list[str]:
     )
 
 
-def _entities(xml: bytes) -> tuple[tuple[float, float], dict[str, list[float]]]:
-    """The annotated photo's size, and one merged box for each entity that has boxes."""
+def _entities(xml: bytes) -> tuple[tuple[float, float], dict[str, list[list[float]]]]:
+    """The annotated photo's size, and the boxes of each entity that has any."""
     root = ElementTree.fromstring(xml)
     size = float(root.findtext("size/width", "")), float(root.findtext("size/height", ""))
     boxes = defaultdict(list)
@@ -101,4 +103,12 @@ def _entities(xml: bytes) -> tuple[tuple[float, float], dict[str, list[float]]]:
             box = [float(sides.findtext(side, "")) for side in SIDES]
             for name in thing.iter("name"):
                 boxes[(name.text or "").strip()].append(box)
-    return size, {entity: merge(several) for entity, several in boxes.items()}
+    return size, dict(boxes)
+
+
+def _members(boxes: list[list[float]]) -> list[float] | None:
+    x0, y0, x1, y1 = merge(boxes)
+    if len(boxes) < 2 or x0 >= x1 or y0 >= y1:
+        return None
+    spans = [(x0, x1 - x0), (y0, y1 - y0)] * 2
+    return [(v - low) / span for box in boxes for v, (low, span) in zip(box, spans, strict=True)]

@@ -55,7 +55,7 @@ class OwnData(Source):
             raise ValueError("its split is empty")
 
         box = size = None
-        if not (columns.no_target and str(fields[columns.no_target]).lower() in YES):
+        if not _is_set(fields, columns.no_target):
             box = self._box(fields, columns)
         if columns.size and all(fields[name] for name in columns.size):
             width, height = self._numbers(
@@ -63,7 +63,8 @@ class OwnData(Source):
             )
             size = width, height
         image = photo_path(fields[columns.image])
-        return [Row(image, phrase, box, where, size) for phrase in _phrases(fields[columns.phrase])]
+        row = Row(image, "", box, where, size, generated=_is_set(fields, columns.generated))
+        return [row._replace(phrase=phrase) for phrase in _phrases(fields[columns.phrase])]
 
     def _box(self, fields: dict[str, Any], columns: Columns) -> list[float]:
         values, layout = _box_values(fields, columns)
@@ -113,6 +114,10 @@ def _phrases(value: Any) -> list[str]:
         if isinstance(each, bool) or not isinstance(each, str | int | None):
             raise ValueError(f"the phrase {each!r} is not text")
     return ["" if each is None else str(each) for each in values]
+
+
+def _is_set(fields: dict[str, Any], column: str | None) -> bool:
+    return column is not None and str(fields[column]).lower() in YES
 
 
 def _split(fields: dict[str, Any], columns: Columns) -> str:

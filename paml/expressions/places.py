@@ -1,0 +1,88 @@
+"""Expressions of position and size: "left guy", "the second dog from the right"."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from .scene import Thing, area, share_inside
+
+ACROSS, DOWN = 0, 1
+MARGIN = 0.08  # of the photo: the least distance at which an order is plain to see
+SIZE_RATIO = 1.8
+ORDINALS = {1: ("second", "2nd"), 2: ("third", "3rd")}
+
+
+def _side(word: str) -> tuple[str, ...]:
+    patterns = "{0} *|* {0}|* on {0}|* on the {0}|the {0} *|the * on the {0}|far {0} *|{0}most *"
+    return (*patterns.format(word).split("|"), f"* to the {word}", f"the * on the far {word}")
+
+
+# A star stands for the noun.
+WORDINGS = {
+    "left": _side("left"),
+    "right": _side("right"),
+    "middle": ("middle *", "* in middle", "the * in the middle", "center *", "the middle *"),
+    "top": ("top *", "* on top", "the * at the top", "the upper *"),
+    "bottom": ("bottom *", "* at bottom", "the * at the bottom", "the lower *"),
+    "front": ("front *", "* in front", "the * in the foreground", "closest *", "the nearest *"),
+    "back": ("* in back", "the * in the background", "the * at the back", "farthest *"),
+    "big": ("big *", "the bigger *", "the largest *"),
+    "small": ("small *", "the smaller *", "the smallest *"),
+    **{
+        f"{words[0]} {side}": tuple(
+            wording
+            for word in words
+            for wording in (f"{word} * from {side}", f"the {word} * from the {side}")
+        )
+        + (f"* {words[0]} from {side}",)
+        for words in ORDINALS.values()
+        for side in ("left", "right")
+    },
+}
+
+
+def places(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
+    """The keys of WORDINGS that fit `thing`, and plainly fit none of its rivals."""
+    found = []
+    for axis, start, end in ((ACROSS, "left", "right"), (DOWN, "top", "bottom")):
+        for word, sign in ((start, -1), (end, 1)):
+            # Among rivals it need only be the outermost. Alone, it must lie well to that side.
+            off_centre = sign * (thing.centre(axis) - 0.5) > (-0.05 if rivals else 0.17)
+            if off_centre and all(_is_beyond(thing, rival, axis, sign) for rival in rivals):
+                found.append(word)
+    if rivals and all(rival.is_single for rival in rivals):
+        found += _in_a_row(thing, rivals) + _by_size(thing, rivals)
+    return found
+
+
+def _is_beyond(thing: Thing, rival: Thing, axis: int, sign: int) -> bool:
+    if rival.is_single and share_inside(rival.box, thing.box) > 0.9:  # it may be a part of it
+        return False
+    edge = axis + 1 + sign
+    if sign * (rival.box[edge] - thing.box[edge]) > 0.02:
+        return False
+    # People side by side differ in height without one being on top.
+    overlap = (0.25 if axis == ACROSS else 0.6) * min(thing.extent(axis), rival.extent(axis))
+    return sign * (thing.centre(axis) - rival.centre(axis)) > max(MARGIN, overlap)
+
+
+def _in_a_row(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
+    row = sorted([thing, *rivals], key=lambda each: each.centre(ACROSS))
+    if not all(_is_beyond(right, left, ACROSS, 1) for left, right in pairwise(row)):
+        return []
+    before, after = row.index(thing), row[::-1].index(thing)
+    if before == after:
+        return ["middle"]
+    side, steps = ("left", before) if before < after else ("right", after)
+    return [f"{ORDINALS[steps][0]} {side}"] if steps in ORDINALS else []
+
+
+def _by_size(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
+    """What is both larger and lower in the photo is nearer."""
+    found = []
+    for depth, size, sign in (("front", "big", 1), ("back", "small", -1)):
+        if all((area(thing.box) / area(rival.box)) ** sign > SIZE_RATIO for rival in rivals):
+            if all(sign * (thing.box[3] - rival.box[3]) > MARGIN for rival in rivals):
+                found.append(depth)
+            if not thing.is_person:
+                found.append(size)
+    return found
