@@ -151,9 +151,9 @@ def _run(run: Training) -> str:
     fence = "```" + max(re.findall("`+", recipe), key=len, default="")
     return _paragraphs(
         _table(["Training data", "Terms"], data),
-        f"The weights are those of step {run.step:,} of {run.total_steps:,}. Their Acc@0.5 on the "
-        f"data that chose them was {round(run.validation_accuracy, 2)}: "
-        f"{_literal(run.validation_data)}. The recipe:",
+        f"Validation data: {_literal(run.validation_data)}. The kept weights are those of step "
+        f"{run.step:,} of {run.total_steps:,}. Their Acc@0.5 on that data, which chose them, was "
+        f"{round(run.validation_accuracy, 2)}. The recipe:",
         f"{fence}yaml\n{recipe}{fence}",
     )
 
