@@ -49,7 +49,8 @@ class Checkpoint:
     def account(self, needed: Shapes) -> dict[str, list[str]]:
         """Require each `needed` tensor, and return the rest under their patterns in `DROPPED`."""
         dropped: dict[str, list[str]] = {pattern: [] for pattern in DROPPED}
-        unknown, reshaped = [], []
+        unknown: list[str] = []
+        reshaped = []
         for name, tensor in self.tensors.items():
             stored_name = self._stored_names[name]
             if name not in needed:
