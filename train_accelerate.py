@@ -32,6 +32,7 @@ with requiring_extras():
         largest_anywhere,
         make_accelerator,
         noting_signals,
+        save_memory_by_recomputing,
     )
     from paml.training.sampling import Plan, Rows, Sample, share
     from paml.training.start import describe_run, first_model, load_data
@@ -77,7 +78,7 @@ def train(job: Job) -> int:
         batcher.cache_features(model.encoder, plan.used())
         validation_batcher.cache_features(model.encoder, validation_batcher.rows.samples(1))
     if recipe.gradient_checkpointing:
-        model.gradient_checkpointing_enable()
+        save_memory_by_recomputing(model)
     parallel_model, optimizer = accelerator.prepare(model, optimizer)
     if accelerator.scaler and state.scaler:
         accelerator.scaler.load_state_dict(state.scaler)

@@ -115,7 +115,8 @@ class PrototypeInheritance(nn.Module):
         self.expand = nn.Linear(config.hidden_size, config.prototype_size)
         self.bank = PrototypeBank(config)
         self.gate = nn.Linear(2 * config.prototype_size, 2)
-        self.contract = nn.Linear(config.prototype_size, config.hidden_size)
+        # The result is only ever attention's keys, where a bias has no effect.
+        self.contract = nn.Linear(config.prototype_size, config.hidden_size, bias=False)
 
     def forward(self, features: Tensor, mask: Tensor | None) -> tuple[Tensor, Neighbours]:
         own = self.expand(features)

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import BaseImageProcessor, BatchFeature
 
 from .errors import PamlError
-from .photos import load_photo
+from .photos import as_photo_list, load_photo
 
 ALBEF_MEAN = (0.48145466, 0.4578275, 0.40821073)
 ALBEF_STD = (0.26862954, 0.26130258, 0.27577711)
@@ -114,12 +114,6 @@ class PamlImageProcessor(BaseImageProcessor):
 
     def _extent(self, size: tuple[int, int]) -> Tensor:
         return _edges(self.fitted_size(*size)) / self.image_size
-
-
-def as_photo_list(images: Any) -> list[Any]:
-    """Accept one photo, a list of them, or a stack."""
-    is_many = isinstance(images, list | tuple) or getattr(images, "ndim", None) == 4
-    return list(images) if is_many else [images]
 
 
 def _edges(size: tuple[int, int]) -> Tensor:

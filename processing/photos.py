@@ -33,6 +33,12 @@ def load_photo(source: Any) -> Image.Image:
     )
 
 
+def as_photo_list(images: Any) -> list[Any]:
+    """Accept one photo, a list of them, or a stack."""
+    is_many = isinstance(images, list | tuple) or getattr(images, "ndim", None) == 4
+    return list(images) if is_many else [images]
+
+
 def photo_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """Return the upright photo's width and height, from its header."""
     with _opened(path) as image:

@@ -9,7 +9,8 @@ from torch import Tensor
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .errors import PamlError
-from .image_processing_paml import PamlImageProcessor, as_photo_list
+from .image_processing_paml import PamlImageProcessor
+from .photos import as_photo_list
 
 # Imported so that `save_pretrained` ships the pipeline's file with this one.
 from .pipeline_paml import VisualGroundingPipeline  # noqa: F401

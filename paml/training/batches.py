@@ -66,11 +66,13 @@ class Batcher:
         sources = dict(zip(self.rows.phrases, self.rows.sources, strict=True))
         with warnings.catch_warnings(record=True) as cut:
             warnings.simplefilter("always")
-            for phrase, source in sources.items():
-                try:
-                    self.processor.tokenize([phrase])
-                except PamlError:
-                    raise PamlError(f"{source}: the phrase {phrase!r} has no words") from None
+            try:
+                self.processor.tokenize(list(sources))
+            except PamlError:
+                phrase = next(
+                    phrase for phrase in sources if not self.processor.tokenizer.tokenize(phrase)
+                )
+                raise PamlError(f"{sources[phrase]}: the phrase {phrase!r} has no words") from None
         if cut:
             logger.warning("warning: %d phrases are too long; %s", len(cut), cut[0].message)
             warnings.filterwarnings("ignore", ".* is cut from ")

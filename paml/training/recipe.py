@@ -25,7 +25,7 @@ def _setting(default: Any, meaning: str) -> Any:
 class Recipe:
     preset: str = _setting("small", "the model to build, where there is no --init: small or paper")
     corpus: str | None = _setting(None, "the corpus that the recipe is for; another gets a warning")
-    epochs: int = _setting(1, "passes over the training rows")
+    epochs: float = _setting(1, "passes over the training rows")
     max_steps: int | None = _setting(None, "fit the whole schedule into this many steps instead")
     batch_size: int = _setting(8, "photos in a step, over all processes and accumulation")
     phrases_per_photo: int = _setting(1, "the most phrases that share a photo in a step")

@@ -4,11 +4,13 @@ import ctypes
 import os
 import platform
 import signal
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from transformers import PreTrainedModel
 
 from ..errors import PamlError
 from ..models import choose_device
@@ -44,6 +46,12 @@ def make_accelerator(job: Job, recipe: Recipe) -> Accelerator:
             "accumulation passes. Raise --batch-size, which counts them all."
         )
     return accelerator
+
+
+def save_memory_by_recomputing(model: PreTrainedModel) -> None:
+    with warnings.catch_warnings():  # its new name is not in every version that we allow
+        warnings.simplefilter("ignore", FutureWarning)
+        model.gradient_checkpointing_enable()
 
 
 def keep_freed_memory() -> None:

@@ -66,7 +66,7 @@ class Plan:
         self.steps_per_epoch = math.ceil(
             len(rows.samples(recipe.phrases_per_photo)) / recipe.batch_size
         )
-        self.total_steps = recipe.max_steps or recipe.epochs * self.steps_per_epoch
+        self.total_steps = recipe.max_steps or math.ceil(recipe.epochs * self.steps_per_epoch)
         self._epoch = lru_cache(maxsize=1)(self._shuffle)
 
     def batch(self, step: int) -> list[Sample]:

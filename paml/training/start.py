@@ -34,7 +34,7 @@ def load_data(job: Job, recipe: Recipe) -> tuple[list[Corpus], Corpus]:
         splits = list_splits(data)
         corpus = load_corpus(data, (job.split or "train") if splits else None, options)
         if recipe.corpus not in (None, corpus.key):
-            logger.warning("warning: the recipe is for %s, not for %s", recipe.corpus, corpus.name)
+            logger.warning("warning: the recipe is for %s, not for %s", recipe.corpus, corpus.key)
         if not job.validation_data:
             if job.validation_split or (corpus.split != "val" and "val" in splits):
                 validation.append(load_corpus(data, job.validation_split or "val", options))

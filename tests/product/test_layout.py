@@ -36,6 +36,15 @@ def test_travelling_files_import_only_their_siblings_and_the_basics(package):
                 )
 
 
+@pytest.mark.parametrize("top", ["modeling_paml/modeling_paml.py", "processing/processing_paml.py"])
+def test_a_top_file_imports_each_of_its_files_itself(top):
+    """From a local folder, older versions of transformers copy only the direct imports."""
+    path = ROOT / top
+    direct = {name for dots, name in imports(path) if dots}
+    deeper = {name for each in direct for dots, name in imports(path.with_stem(each)) if dots}
+    assert deeper <= direct
+
+
 def test_travelling_files_can_share_one_folder():
     models, processors = ({path.name for path in (ROOT / name).glob("*.py")} for name in ALLOWED)
     assert models & processors == {"__init__.py"}

@@ -85,7 +85,7 @@ def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
     ("text", "cause"),
     [
         ("epoch = 3", "Did you mean epochs"),
-        ("epochs = 2.5", "epochs must be int"),
+        ("batch_size = 2.5", "batch_size must be int"),
         ("learning_rate = nan", "more than 0"),
         ("batch_size = 0", "more than 0"),
         ('schedule = "linear"', "cosine or step"),
