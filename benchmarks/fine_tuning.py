@@ -3,7 +3,7 @@
 The phrases are German nouns, in place of the English ones of Flickr30K Entities. They come from
 its training split; the score is on all such boxes of its test split.
 
-    python benchmarks/fine_tuning.py FLICKR30K_ENTITIES
+    python -m benchmarks.fine_tuning FLICKR30K_ENTITIES
 """
 
 import argparse

@@ -130,8 +130,9 @@ class PamlModel(PreTrainedModel):
         keys, neighbours, neighbour_weights = focused, None, None
         if self.inheritance is not None:
             keys, (neighbours, neighbour_weights) = self.inheritance(focused, encoding.image_mask)
-        has_map = similarity is not None and config.dense_loss_weight > 0
-        dense_map = dense_logits(similarity) if has_map else None
+        dense_map = None
+        if similarity is not None and config.dense_loss_weight:
+            dense_map = dense_logits(similarity)
         decoding = self.decoder(keys, encoding, dense_map)
         odds = self.scorer(decoding, encoding, similarity)
 

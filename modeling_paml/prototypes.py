@@ -16,8 +16,8 @@ MIN_TEMPERATURE = 1e-2
 class Neighbours(NamedTuple):
     """Each token's nearest prototypes and their weights, both (..., k)."""
 
-    index: Tensor
-    weight: Tensor
+    indices: Tensor
+    weights: Tensor
 
 
 class PrototypeBank(nn.Module):

@@ -3,19 +3,27 @@
 Names are imported on first use, so that the command line can start without torch.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import PamlError
 
 if TYPE_CHECKING:
+    from .corpora import ReadOptions, load_corpus
+    from .evaluation.metric import GroundingAccuracy
     from .grounding import Grounder
 
-__all__ = ["Grounder", "PamlError"]
+__all__ = ["Grounder", "GroundingAccuracy", "PamlError", "ReadOptions", "load_corpus"]
+
+_HOMES = {
+    "Grounder": ".grounding",
+    "GroundingAccuracy": ".evaluation.metric",
+    "ReadOptions": ".corpora",
+    "load_corpus": ".corpora",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Grounder":
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .grounding import Grounder
-
-    return Grounder
+    return getattr(import_module(_HOMES[name], __name__), name)

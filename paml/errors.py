@@ -16,7 +16,6 @@ EXTRAS = {
     "accelerate": "train",
     "datasets": "train",
     "evaluate": "train",
-    "pandas": "train",
     "pyarrow": "train",
     "skimage": "example",
 }

@@ -42,7 +42,7 @@ class PamlImageProcessor(BaseImageProcessor):
     def preprocess(self, images: Any, return_tensors: str | None = "pt") -> BatchFeature:
         """Return `pixel_values`, the upright `photo_sizes`, and with padding a `pixel_mask`."""
         sources = as_photo_list(images)
-        mean, std = np.float32(self.image_mean), np.float32(self.image_std)
+        mean, std = np.array([self.image_mean, self.image_std], np.float32)
         pixels = np.zeros((len(sources), 3, self.image_size, self.image_size), np.float32)
         sizes = []
         for canvas, source in zip(pixels, sources, strict=True):

@@ -16,6 +16,12 @@ def _side(word: str) -> tuple[str, ...]:
     return (*patterns.format(word).split("|"), f"* to the {word}", f"the * on the far {word}")
 
 
+def _counted(word: str, figure: str, side: str) -> tuple[str, ...]:
+    patterns = ("{} * from {}", "the {} * from the {}")
+    wordings = [pattern.format(ordinal, side) for ordinal in (word, figure) for pattern in patterns]
+    return (*wordings, f"* {word} from {side}")
+
+
 # A star stands for the noun.
 WORDINGS = {
     "left": _side("left"),
@@ -28,13 +34,8 @@ WORDINGS = {
     "big": ("big *", "the bigger *", "the largest *"),
     "small": ("small *", "the smaller *", "the smallest *"),
     **{
-        f"{words[0]} {side}": tuple(
-            wording
-            for word in words
-            for wording in (f"{word} * from {side}", f"the {word} * from the {side}")
-        )
-        + (f"* {words[0]} from {side}",)
-        for words in ORDINALS.values()
+        f"{o[0]} {side}": _counted(*o, side)
+        for o in ORDINALS.values()
         for side in ("left", "right")
     },
 }

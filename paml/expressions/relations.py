@@ -21,7 +21,7 @@ def by_clothes(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str
         if any(share_inside(garment.box, other.box) > 0.6 for other in others):
             continue
         for name in garment.names:
-            if name.noun not in WORN or name.count != 1 or not _stands_out(name, garment, scene):
+            if name.noun not in WORN or name.number != 1 or not _stands_out(name, garment, scene):
                 continue
             worn, a = name.core, "" if name.noun.endswith("s") else "a "
             a = "an " if a and worn[0] in "aeiou" else a

@@ -28,7 +28,7 @@ class Thing:
         self.names.append(name)
         self.nouns.add(name.noun)
         self.kinds.add(name.kind)
-        self.is_single &= name.count == 1
+        self.is_single &= name.number == 1
 
     @property
     def is_person(self) -> bool:
@@ -52,7 +52,8 @@ class Scene:
         self.things: list[Thing] = []
         boxed = [row for row in rows if row["box"]]
         groups = {(parse(row["phrase"]).noun, *row["box"]): row for row in boxed if row["members"]}
-        for row in [*boxed, *(member for row in groups.values() for member in _members(row))]:
+        members = [member for group in groups.values() for member in _members(group)]
+        for row in boxed + members:
             (x0, y0, x1, y1), width, height = row["box"], row["width"], row["height"]
             box, name = (x0 / width, y0 / height, x1 / width, y1 / height), parse(row["phrase"])
             thing = next((thing for thing in self.things if _is_same(thing, box, name)), None)
@@ -79,7 +80,7 @@ class Scene:
 def _members(row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """Split "three dogs" into a row for each dog, where each has a box of its own."""
     name, fractions = parse(row["phrase"]), np.reshape(row["members"], (-1, 2, 2))
-    if name.count not in (0, len(fractions)) or name.noun in ("crowd", "audience"):
+    if name.number not in (0, len(fractions)) or name.noun in ("crowd", "audience"):
         return
     low, high = np.reshape(row["box"], (2, 2))
     noun = "person" if name.noun in COLLECTIVE or "and" in name.core.split() else name.noun
@@ -111,14 +112,14 @@ def _iou(a: Box, b: Box) -> float:
 
 
 def _is_same(thing: Thing, box: Box, name: Name) -> bool:
-    is_alike = thing.is_single == (name.count == 1) and name.kind in thing.kinds
+    is_alike = thing.is_single == (name.number == 1) and name.kind in thing.kinds
     return thing.box == box or (is_alike and _iou(thing.box, box) > SAME_THING)
 
 
 def _is_made_of(group: Thing, things: Sequence[Thing]) -> bool:
     kin = (thing for thing in things if thing.is_single and thing.kinds & group.kinds)
     members = [thing.box for thing in kin if share_inside(thing.box, group.box) > 0.9]
-    if len(members) < max(2, *(name.count for name in group.names)):
+    if len(members) < max(2, *(name.number for name in group.names)):
         return False
     x0, y0, x1, y1 = zip(*members, strict=True)
     return _iou((min(x0), min(y0), max(x1), max(y1)), group.box) > SAME_THING

@@ -67,12 +67,12 @@ class Name(NamedTuple):
     """A phrase, taken apart.
 
     core: its words up to the head noun, without the article and without words of place.
-    count: how many it names, or 0 for several in unknown number.
+    number: how many it names, or 0 for several in unknown number.
     """
 
     core: str
     noun: str
-    count: int
+    number: int
 
     @property
     def kind(self) -> str:
@@ -94,9 +94,9 @@ def parse(phrase: str) -> Name:
     words = [word for word in everything[:end] if word not in DETERMINERS | PLACES]
     words = words or everything[:end][-1:]
     noun = singular(words[-1])
-    is_several = noun != words[-1] or noun in COLLECTIVE or "and" in words and noun in PEOPLE
-    count = next((NUMBERS[word] for word in words if word in NUMBERS), 0 if is_several else 1)
-    return Name(" ".join(words), noun, count)
+    is_several = noun != words[-1] or noun in COLLECTIVE or ("and" in words and noun in PEOPLE)
+    number = next((NUMBERS[word] for word in words if word in NUMBERS), 0 if is_several else 1)
+    return Name(" ".join(words), noun, number)
 
 
 def singular(word: str) -> str:

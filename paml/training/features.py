@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 from transformers import PreTrainedModel
 
@@ -40,7 +39,11 @@ class FeatureCache:
     def read(self, items: Sequence[str]) -> Tensor:
         """Return the items' features as one batch, with zeros after the shorter phrases."""
         arrays = [np.load(self._path(item), allow_pickle=False) for item in items]
-        return pad_sequence([torch.from_numpy(a) for a in arrays], batch_first=True).float()
+        # In NumPy: on a loader's thread, torch would start threads that compete with the model's.
+        batch = np.zeros((len(arrays), *max(arrays, key=len).shape), np.float32)
+        for row, array in zip(batch, arrays, strict=True):
+            row[: len(array)] = array
+        return torch.from_numpy(batch)
 
     @torch.no_grad()
     def fill(

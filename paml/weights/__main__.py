@@ -27,5 +27,5 @@ def ship(run: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="the output folder of a run of the small recipe")
+    parser.add_argument("run", type=Path, help="the output folder of a run of the shipped recipe")
     sys.exit(run_command(lambda: ship(parser.parse_args().run)))

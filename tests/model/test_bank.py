@@ -61,7 +61,7 @@ def test_a_prototype_that_no_token_chooses_is_seeded_again(bank):
     for _ in range(30):
         _, neighbours = bank.train()(torch.randn(200, 24), None)
     assert bank.prototypes[0].abs().max() < 5
-    assert 0 in neighbours.index
+    assert 0 in neighbours.indices
 
 
 @pytest.mark.parametrize("why", ["eval", "frozen", "nan"])

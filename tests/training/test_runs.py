@@ -12,6 +12,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
+from paml import Grounder
+from paml.digests import weights_digest
+from paml.evaluation.results import read_results
 from paml.models import load_model
 from paml.provenance import Training
 from paml.training.batches import Batcher
@@ -122,7 +125,7 @@ def test_fp16_trains_and_resumes_with_its_scale(train, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_first_and_resuming_mid_epoch_is_exact(train, tmp_path, monkeypatch, number):
-    flags = ["--max-steps", 8, "--augment", "--backbone-learning-rate", 1e-4]
+    flags = ["--max-steps", 8, "--muon", "--augment", "--backbone-learning-rate", 1e-4]
     flags += ["--set", "attention_dropout=0.2", "--frozen-epochs", 12]
     train(*flags, output="unbroken")
     interrupt_at(4, monkeypatch, number)
@@ -163,6 +166,7 @@ def test_a_checkpoint_of_format_1_resumes(train, tmp_path):
     assert status == 0 and "Resuming after step 40" in err
     assert checkpoint(tmp_path / "run")["optimizer/decoder.first_query/step"] == 41
     assert Training.read(stored).total_steps == 40
+    assert read_results(stored, weights_digest(load_model(stored)[0]))[0].count == 8
 
 
 def test_a_full_disk_is_an_error_and_the_last_checkpoint_still_loads(train, tmp_path):
@@ -210,3 +214,24 @@ def test_a_loss_that_is_not_finite_names_its_rows_and_spoils_nothing(train, tmp_
 def test_what_cannot_run_is_refused(train, flags, cause):
     status, _, err = train(*flags)
     assert status == 1 and cause in last_line(err)
+
+
+@pytest.mark.parametrize("flags", [["--muon"], ["--augment"]])
+def test_rows_with_no_target_lower_their_phrases_score(train, tmp_path, flags):
+    data = write_squares(tmp_path / "data", range(30))
+    absent = [
+        {"image": f"{n}.png", "phrase": "dog", "box": None, "no_target": True} for n in range(30)
+    ]
+    data.write_text(data.read_text() + "\n".join(map(json.dumps, absent)))
+    status, _, _ = train("--learning-rate", 5e-3, "--validations", 1, *flags, data=data)
+    ground, (photo, boxes) = Grounder.load(tmp_path / "run"), squares(77)
+    dog, *present = (found["score"] for found in ground(photo, ["dog", *boxes]))
+    assert status == 0 and dog < 0.1 and dog < min(present) / 2
+    assert ground.model.scorer.calibration.tolist() != [1, 0]
+
+
+def test_generated_rows_are_trained_on_and_never_validated_on(train, tmp_path):
+    _, _, err = train("--expressions", 4, "--max-steps", 1)
+    record = Training.read(tmp_path / "run")
+    assert record.data[1].description.startswith("phrases generated from boxes.jsonl")
+    assert "generated" not in record.validation_data and "also in the training data" not in err

@@ -1,0 +1,118 @@
+"""Does a model know left from right, and does its score mean what it says?
+
+python -m benchmarks.behaviour FLICKR30K_ENTITIES [--split val]
+"""
+
+import argparse
+import itertools
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from random import Random
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from paml import Grounder
+from paml.corpora import Corpus, load_corpus
+from paml.errors import run_command
+from paml.evaluation.overlap import HIT, box_ious
+from paml.expressions import generate
+from paml.expressions.scene import Scene
+from paml.expressions.vocabulary import singular, words_of
+from processing.photos import load_photo
+
+PAIRS = 100  # of each kind
+BINS = 10
+# A second set of absent phrases, which owes nothing to the rule that makes the training rows.
+OBJECTS = ("airplane", "banana", "boat", "bus", "cat", "dog", "giraffe", "guitar", "horse", "pizza")
+
+
+def auroc(present: np.ndarray, absent: np.ndarray) -> float:
+    """The chance that a present phrase outscores an absent one. A tie counts half."""
+    ordered = np.sort(absent)
+    below = np.searchsorted(ordered, present, "left") + np.searchsorted(ordered, present, "right")
+    return float(below.mean() / 2 / len(absent))
+
+
+def calibration_error(scores: np.ndarray, hits: np.ndarray) -> float:
+    """The gap between score and accuracy in ten equal bins, weighted by their counts."""
+    bins = np.minimum((scores * BINS).astype(int), BINS - 1)
+    return float(np.abs(np.bincount(bins, scores - hits)).sum() / len(scores))
+
+
+def by_photo(rows: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["image"]].append(row)
+    return groups
+
+
+def report_scores(ground: Grounder, corpus: Corpus) -> None:
+    rows = [{**row, "set": "present"} for row in corpus.rows.to_list()]
+    for own in by_photo(rows).values():
+        said = set(map(singular, words_of(" ".join(row["caption"] or "" for row in own))))
+        rows += [
+            {**own[0], "phrase": f"the {o}", "set": "objects"} for o in OBJECTS if o not in said
+        ]
+    rows += [{**row, "set": "borrowed"} for row in generate(corpus, 0, 5).rows.to_list()]
+    for path, own in tqdm(by_photo(rows).items(), "Scores", leave=False, mininterval=5):
+        for row, found in zip(own, ground(path, [row["phrase"] for row in own]), strict=True):
+            row.update(score=found["score"], found=found["box"])
+
+    def column(name: str, of: str = "present") -> np.ndarray:
+        return np.array([row[name] for row in rows if row["set"] == of])
+
+    scores, sizes = column("score"), np.column_stack([column("width"), column("height")])
+    hits = box_ious(column("found"), column("box"), sizes) > HIT
+    print(f"Expected calibration error: {calibration_error(scores, hits):.3f}")
+    for name, title in (("borrowed", "other photos' phrases"), ("objects", "ten common objects")):
+        absent = column("score", name)
+        print(f"AUROC against {len(absent)} absent, {title}: {auroc(scores, absent):.3f}")
+    for threshold in (0.1, 0.2, 0.3, 0.5):
+        kept, refused = (scores[hits] >= threshold).mean(), (absent < threshold).mean()
+        print(f"Threshold {threshold}: keeps {kept:.0%} of hits, refuses {refused:.0%} of objects")
+
+
+def side_by_side(left: Image.Image, right: Image.Image) -> tuple[Image.Image, int]:
+    """Join two photos at one height, and return where the seam is."""
+    right = right.resize((round(right.width * left.height / right.height), left.height))
+    joined = Image.new("RGB", (left.width + right.width, left.height))
+    joined.paste(left)
+    joined.paste(right, (left.width, 0))
+    return joined, left.width
+
+
+def report_sides(ground: Grounder, corpus: Corpus) -> None:
+    scenes = {path: Scene(rows) for path, rows in by_photo(corpus.rows.to_list()).items()}
+    for kind in ("person", "dog"):
+        found = {path: [t for t in s.things if kind in t.kinds] for path, s in scenes.items()}
+        paths = [path for path, things in found.items() if len(things) == 1 and things[0].is_single]
+        pairs = list(itertools.permutations(paths, 2))
+        landed = []
+        for pair in Random(0).sample(pairs, min(PAIRS, len(pairs))):
+            photo, seam = side_by_side(*map(load_photo, pair))
+            left, right = ground(photo, [f"the left {kind}", f"the right {kind}"])
+            centres = [(row["box"][0] + row["box"][2]) / 2 for row in (left, right)]
+            landed.append(centres[0] < seam < centres[1])
+        print(
+            f"Both sides right, {kind}: {sum(landed)} of {len(landed)} pairs of {len(paths)} photos"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--model", help="default: the shipped model")
+    args = parser.parse_args()
+    ground, corpus = Grounder.load(args.model), load_corpus(args.data, args.split)
+    print(corpus.describe())
+    report_scores(ground, corpus)
+    report_sides(ground, corpus)
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main))
