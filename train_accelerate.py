@@ -141,6 +141,8 @@ class Run:
                     progress.close()
                     logger.info("Saved after step %d. Pass --resume to go on.", state.step)
                     return 128 + stop
+        if state.best is None:  # a run that was resumed with fewer steps than it had taken
+            self.keep_if_best(self.validate())
         self.report()
         return 0
 

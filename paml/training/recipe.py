@@ -68,6 +68,8 @@ class Recipe:
             close = difflib.get_close_matches(name, names, 1)
             hint = f"Did you mean {close[0]}?" if close else "A model's settings go under [model]."
             raise PamlError(f"a recipe has no setting {name!r}. {hint}")
+        if "epochs" in changes:  # or else an earlier max_steps would overrule it
+            changes = {"max_steps": None, **changes}
         copy = replace(self, **changes)
         return replace(copy, model=self.model | copy.model)
 

@@ -1,5 +1,7 @@
 """The two presets, on their real backbones, which download from the Hub."""
 
+from collections import defaultdict
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -50,33 +52,38 @@ def test_a_slip_in_a_setting_is_refused(setting):
 
 @pytest.mark.slow
 def test_paper_preset_overfits_eight_real_phrases_and_every_parameter_learns(shared_data):
-    rows = load_corpus(shared_data / "flickr30k_entities", "train").rows.select(range(200))
-    distinct = {}
-    for row in rows:
-        seen = distinct.setdefault(row["image"], {})
-        if len(seen) < 4 and row["box"] not in seen.values():
+    by_photo = defaultdict(dict)
+    for row in load_corpus(shared_data / "flickr30k_entities", "train").rows.to_list():
+        (x0, y0, x1, y1), seen = row["box"], by_photo[row["image"]]
+        if (x1 - x0) * (y1 - y0) > 0.04 * row["width"] * row["height"] and row[
+            "box"
+        ] not in seen.values():
             seen.setdefault(row["phrase"].lower(), row["box"])
-    chosen = dict([item for item in distinct.items() if len(item[1]) == 4][:2])
-    truth = [list(boxes.values()) for boxes in chosen.values()]
+    photo, boxes = next((photo, boxes) for photo, boxes in by_photo.items() if len(boxes) == 8)
 
     torch.manual_seed(0)
     model, processor = new_model("paper")
-    inputs = processor(list(chosen), [list(boxes) for boxes in chosen.values()], truth)
-    recipe, steps = load_recipe("paper"), 45
-    optimizer = make_optimizer(model.train(), recipe)
-    for step in range(steps):
+    inputs = processor(photo, list(boxes), [list(boxes.values())])
+    recipe = load_recipe("paper")
+    optimizer = make_optimizer(model, recipe)
+    for step in range(300):
         optimizer.zero_grad()
-        model(**inputs).loss.backward()
-        apply_schedule(optimizer, recipe, step, steps)
+        model.train()(**inputs).loss.backward()
+        apply_schedule(optimizer, recipe, step, 300)
         torch.nn.utils.clip_grad_norm_(model.parameters(), recipe.max_grad_norm)
         optimizer.step()
+        if step % 5 == 4:
+            with torch.no_grad():
+                outputs = model.eval()(**inputs)
+            [result] = processor.post_process_grounded_object_detection(outputs)
+            ious = box_ious(result["boxes"], list(boxes.values()), inputs["photo_sizes"].flip(1))
+            print(f"step {step + 1}: IoU {ious.round(2)}")
+            if ious.min() > 0.5:
+                break
 
+    assert ious.min() > 0.5
+    assert outputs.neighbour_weights.amax(-1).mean() < 0.9
     parameters = dict(model.named_parameters())
-    assert {name.rpartition(".")[2] for name in parameters} > {"temperature", "sigma", "balance"}
+    scalars = {"temperature", "sigma", "spread", "balance"}
+    assert {name.rpartition(".")[2] for name in parameters} > scalars
     assert [name for name, p in parameters.items() if p.grad is None or not p.grad.any()] == []
-    with torch.no_grad():
-        results = processor.post_process_grounded_object_detection(model.eval()(**inputs))
-    sizes = inputs["photo_sizes"].flip(1)
-    ious = [box_ious(r["boxes"], t, s) for r, t, s in zip(results, truth, sizes, strict=True)]
-    print("IoU:", ious)
-    assert min(map(min, ious)) > 0.5

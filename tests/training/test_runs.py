@@ -157,6 +157,13 @@ def test_a_finished_run_can_be_made_longer(train, tmp_path):
     assert checkpoint(tmp_path / "run")["optimizer/decoder.first_query/step"] == 5
 
 
+def test_a_stopped_run_can_be_cut_short(train, tmp_path, monkeypatch):
+    interrupt_at(2, monkeypatch)
+    train("--max-steps", 500)
+    assert train("--resume", "--epochs", 0.1)[0] == 0
+    assert Training.read(tmp_path / "run").step == 2
+
+
 def test_a_checkpoint_of_format_1_resumes(train, tmp_path):
     """Every release must pass this. Never write the stored files again."""
     stored = ROOT / "tests" / "stored" / "format-1"
