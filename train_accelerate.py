@@ -66,7 +66,8 @@ def train(job: Job) -> int:
         "vision backbone weights": weights_digest(model.encoder.vision_backbone),
         "text backbone weights": weights_digest(model.encoder.text_backbone),
     }
-    optimizer = make_optimizer(model.to(accelerator.device).eval(), recipe)
+    model.to(accelerator.device).eval()
+    optimizer = make_optimizer(model, recipe, accelerator.mixed_precision == "bf16")
     state = RunState(recipe, init, digests)
     if saved:
         folder.check_same_run(saved, recipe, digests)
@@ -75,8 +76,9 @@ def train(job: Job) -> int:
         logger.info("Resuming after step %d", state.step)
 
     if not recipe.backbone_learning_rate and not recipe.augment:
-        batcher.cache_features(model.encoder, plan.used())
-        validation_batcher.cache_features(model.encoder, validation_batcher.rows.samples(1))
+        with accelerator.autocast():
+            batcher.cache_features(model.encoder, plan.used())
+            validation_batcher.cache_features(model.encoder, validation_batcher.rows.samples(1))
     if recipe.gradient_checkpointing:
         save_memory_by_recomputing(model)
     parallel_model, optimizer = accelerator.prepare(model, optimizer)

@@ -30,16 +30,24 @@ class Attention(nn.Module):
 
         A source that is a photo comes with each phrase's photo index, and is projected only once.
         """
-        query = self.query(target)
-        key = per_phrase(self.key(source), index)
-        value = per_phrase(self.value(source), index)
-        read = F.scaled_dot_product_attention(
-            self.split_heads(query),
-            self.split_heads(key),
-            self.split_heads(value),
-            attn_mask=None if mask is None else mask[:, None, None],
-            dropout_p=self.dropout if self.training else 0.0,
-        )
+        query = self.split_heads(self.query(target))
+        key = per_phrase(self.split_heads(self.key(source)), index)
+        value = per_phrase(self.split_heads(self.value(source)), index)
+        return self.attend(query * query.shape[-1] ** -0.5, key, value, mask)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        """Take (batch, heads, tokens, width), with the query already scaled."""
+        if query.device.type == "cpu" and query.dtype == torch.bfloat16:
+            return self.read(query @ key.mT, value, mask)  # here the fused kernel is the slower
+        mask = None if mask is None else mask[:, None, None]
+        dropout = self.dropout if self.training else 0.0
+        read = F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
+        return self.output(read.transpose(1, 2).flatten(2))
+
+    def read(self, logits: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            logits = logits.masked_fill(~mask[:, None, None], -torch.inf)
+        read = F.dropout(logits.softmax(-1), self.dropout, self.training) @ value
         return self.output(read.transpose(1, 2).flatten(2))
 
     def split_heads(self, tokens: Tensor) -> Tensor:

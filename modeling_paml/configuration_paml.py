@@ -24,6 +24,7 @@ class PamlConfig(PreTrainedConfig):
     vision_revision: str | None = None
     text_backbone: str | None = None
     text_revision: str | None = None
+    early_vision_layer: int = 0  # also read this layer of the vision backbone; 0 for none
     grid_size: int = 20
     fusion_size: int = 768
     fusion_intermediate_size: int = 3072

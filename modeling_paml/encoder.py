@@ -4,6 +4,7 @@ import inspect
 import math
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import MODEL_MAPPING, AutoModel, PreTrainedConfig
@@ -28,10 +29,15 @@ class Encoder(nn.Module):
         super().__init__()
         self.grid_size = config.grid_size
         self.use_absolute_positions = config.use_absolute_positions
+        self.early_layer = config.early_vision_layer
         vision, text, size = config.vision_config, config.text_config, config.hidden_size
         self.vision_backbone = AutoModel.from_config(vision, **without_pooler(vision))
         self.text_backbone = AutoModel.from_config(text, **without_pooler(text))
         image_size = getattr(vision, "hidden_size", None) or vision.hidden_sizes[-1]
+        if self.early_layer:
+            if self.early_layer >= getattr(vision, "num_hidden_layers", 0):
+                raise ValueError("early_vision_layer must lie before a vision transformer's last")
+            image_size *= 2
         resizes = "interpolate_pos_encoding" in _parameters(self.vision_backbone.forward)
         self.vision_options = {"interpolate_pos_encoding": True} if resizes else {}
 
@@ -58,9 +64,15 @@ class Encoder(nn.Module):
     def embed_photos(self, pixel_values: Tensor) -> Tensor:
         """Run the vision backbone. The result is its own grid: (photos, width, rows, columns)."""
         pixel_values = pixel_values.to(self.vision_backbone.dtype)
-        features = self.vision_backbone(pixel_values, **self.vision_options).last_hidden_state
+        output = self.vision_backbone(
+            pixel_values, output_hidden_states=bool(self.early_layer), **self.vision_options
+        )
+        features = output.last_hidden_state
         if features.ndim == 4:  # a convolutional backbone
             return features
+        if self.early_layer:  # it still has the colours and edges that the last layer plays down
+            early = output.hidden_states[self.early_layer]
+            features = torch.cat([features, F.layer_norm(early, early.shape[-1:])], -1)
         side = math.isqrt(features.shape[1])  # class and register tokens come first
         return features[:, -side * side :].mT.unflatten(-1, (side, side))
 

@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from .attention import Attention, per_phrase
 
@@ -24,12 +23,8 @@ class GridAttention(Attention):
         self, tokens: Tensor, image: Tensor, mask: Tensor | None, photo_index: Tensor
     ) -> Tensor:
         """Take queries and keys from `tokens`, one set a phrase, and values from `image`."""
-        logits = self.logits(tokens)
-        if mask is not None:
-            logits = logits.masked_fill(~mask[:, None, None], -torch.inf)
         value = per_phrase(self.split_heads(self.value(image)), photo_index)
-        read = F.dropout(logits.softmax(-1), self.dropout, self.training) @ value
-        return self.output(read.transpose(1, 2).flatten(2))
+        return self.read(self.logits(tokens), value, mask)
 
     def logits(self, tokens: Tensor) -> Tensor:
         """Shape (phrases, heads, cells, cells)."""

@@ -51,6 +51,7 @@ PRESETS = {
         image_size=224,
         do_pad=False,
         config={
+            "early_vision_layer": 4,
             "grid_size": 16,
             "fusion_size": 128,
             "fusion_intermediate_size": 512,

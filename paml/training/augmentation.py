@@ -1,6 +1,7 @@
 """Random changes to a photo that keep its boxes and phrases true."""
 
 import re
+from collections.abc import Iterable
 from random import Random
 from typing import NamedTuple
 
@@ -39,9 +40,13 @@ def augment(example: Example, rng: Random) -> Example:
         example = crop(example, rng)
     if rng.random() < 0.8:
         example = recolour(example, rng)
-    if rng.random() < 0.5 and not any(map(UNFLIPPABLE.search, example.phrases)):
+    if rng.random() < 0.5 and can_flip(example.phrases):
         example = flip(example)
     return shrink_and_shift(example, rng)
+
+
+def can_flip(phrases: Iterable[str]) -> bool:
+    return not any(map(UNFLIPPABLE.search, phrases))
 
 
 def flip(example: Example) -> Example:

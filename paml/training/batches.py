@@ -12,12 +12,11 @@ import numpy as np
 from transformers import BatchFeature
 
 from modeling_paml.encoder import Encoder
-from processing.photos import load_photo
 from processing.processing_paml import PamlProcessor
 
 from ..errors import PamlError
-from .augmentation import Example, augment
-from .features import FeatureCache, cache_photos, cache_phrases
+from .augmentation import Example, augment, swap_sides
+from .features import FeatureCache, View, cache_photos, cache_phrases
 from .sampling import Rows, Sample
 
 logger = logging.getLogger(__name__)
@@ -35,19 +34,18 @@ class Batcher:
 
     def cache_features(self, encoder: Encoder, samples: Sequence[Sample]) -> None:
         """Run the frozen backbones on these samples now, and never again."""
-        rows = [row for sample in samples for row in sample.rows]
+        phrases = {phrase for sample in samples for phrase in self._phrases(sample)}
         self.caches = (
-            cache_photos(encoder, self.processor, {self.rows.images[row] for row in rows}),
-            cache_phrases(encoder, self.processor, {self.rows.phrases[row] for row in rows}),
+            cache_photos(encoder, self.processor, set(map(self._view, samples))),
+            cache_phrases(encoder, self.processor, phrases),
         )
 
     def __call__(self, samples: Sequence[Sample]) -> BatchFeature:
         rows, processor = self.rows, self.processor
-        paths = [rows.images[sample.rows[0]] for sample in samples]
-        phrases = [[rows.phrases[row] for row in sample.rows] for sample in samples]
-        boxes = [[rows.boxes_xyxy[row] for row in sample.rows] for sample in samples]
+        views = list(map(self._view, samples))
+        phrases, boxes = list(map(self._phrases, samples)), list(map(self._boxes, samples))
         if self.caches is None:
-            examples = map(_example, paths, phrases, boxes, samples)
+            examples = map(_example, views, phrases, boxes, samples)
             return processor(*zip(*examples, strict=True))
 
         photo_cache, phrase_cache = self.caches
@@ -56,10 +54,24 @@ class Batcher:
             **processor.encode_phrases(phrases),
             **processor.image_processor.layout(sizes),
             "labels": processor.encode_boxes(boxes, phrases, sizes),
-            "photo_features": photo_cache.read(paths),
+            "photo_features": photo_cache.read(views),
             "phrase_features": phrase_cache.read([text for group in phrases for text in group]),
         }
         return BatchFeature(inputs, tensor_type="pt")
+
+    def _view(self, sample: Sample) -> View:
+        return View(self.rows.images[sample.rows[0]], sample.mirrored)
+
+    def _phrases(self, sample: Sample) -> list[str]:
+        phrases = [self.rows.phrases[row] for row in sample.rows]
+        return list(map(swap_sides, phrases)) if sample.mirrored else phrases
+
+    def _boxes(self, sample: Sample) -> list[list[float] | None]:
+        boxes = [self.rows.boxes_xyxy[row] for row in sample.rows]
+        if not sample.mirrored:
+            return boxes
+        _, width = self.rows.sizes[sample.rows[0]]
+        return [box and [width - box[2], box[1], width - box[0], box[3]] for box in boxes]
 
     def _check_phrases(self) -> None:
         """Meet the tokenizer's objections now, once, and not in the middle of an epoch."""
@@ -79,14 +91,12 @@ class Batcher:
 
 
 def _example(
-    path: str, phrases: list[str], boxes: list[list[float] | None], sample: Sample
+    view: View, phrases: list[str], boxes: list[list[float] | None], sample: Sample
 ) -> tuple[Any, list[str], list[Any]]:
     if sample.seed is None:
-        return path, phrases, boxes
+        return view.load(), phrases, boxes
     present = np.array([box for box in boxes if box]).reshape(-1, 4)
-    photo, phrases, moved = augment(
-        Example(load_photo(path), phrases, present), Random(sample.seed)
-    )
+    photo, phrases, moved = augment(Example(view.load(), phrases, present), Random(sample.seed))
     remaining = iter(moved)
     return photo, phrases, [box and next(remaining) for box in boxes]
 

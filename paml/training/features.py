@@ -1,22 +1,24 @@
 """Frozen backbones' outputs, computed once and kept on disk.
 
-A cache's folder is named for the backbone's weights and config and for the processor's settings.
+A cache's folder is named for the backbone's weights, config and precision, and for its settings.
 An entry is named for its photo's bytes or its phrase's tokens. So no stale entry can be read.
 """
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from accelerate import PartialState
+from PIL import Image, ImageOps
 from torch import Tensor
 from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from modeling_paml.encoder import Encoder
+from processing.photos import load_photo
 from processing.processing_paml import PamlProcessor
 
 from ..digests import file_digest, value_digest, weights_digest
@@ -27,16 +29,30 @@ CACHE_VERSION = 1
 PROVENANCE = ("_name_or_path", "architectures", "transformers_version", "dtype")
 
 
+class View(NamedTuple):
+    """A photo, one way round."""
+
+    path: str
+    mirrored: bool
+
+    def load(self) -> Image.Image:
+        photo = load_photo(self.path)
+        return ImageOps.mirror(photo) if self.mirrored else photo
+
+
 class FeatureCache:
     """One backbone's outputs, a half-precision file for each photo or phrase."""
 
-    def __init__(self, backbone: PreTrainedModel, settings: Any, keys: dict[str, str]) -> None:
+    def __init__(self, backbone: PreTrainedModel, settings: Any, keys: dict[Any, str]) -> None:
         config = {k: v for k, v in backbone.config.to_dict().items() if k not in PROVENANCE}
-        identity = value_digest([CACHE_VERSION, weights_digest(backbone), config, settings])
+        device = backbone.device.type
+        autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
+        weights = weights_digest(backbone)
+        identity = value_digest([CACHE_VERSION, weights, config, autocast, settings])
         self.folder = cache_dir() / "features" / identity[:24]
         self.keys = keys
 
-    def read(self, items: Sequence[str]) -> Tensor:
+    def read(self, items: Sequence[View | str]) -> Tensor:
         """Return the items' features as one batch, with zeros after the shorter phrases."""
         arrays = [np.load(self._path(item), allow_pickle=False) for item in items]
         # In NumPy: on a loader's thread, torch would start threads that compete with the model's.
@@ -47,7 +63,7 @@ class FeatureCache:
 
     @torch.no_grad()
     def fill(
-        self, compute: Callable[[list[str]], Iterable[Tensor]], batch_size: int, unit: str
+        self, compute: Callable[[list[Any]], Iterable[Tensor]], batch_size: int, unit: str
     ) -> None:
         """Compute the missing entries, shared among the processes of each machine."""
         state = PartialState()
@@ -64,23 +80,27 @@ class FeatureCache:
                 for item, features in zip(batch, compute(batch), strict=True):
                     if not self._path(item).exists():
                         with atomic_write(self._path(item)) as partial:
-                            np.save(partial, features.half().cpu().numpy())
+                            np.save(partial, features.half().contiguous().cpu().numpy())
                 progress.update(len(batch))
         state.wait_for_everyone()
 
-    def _path(self, item: str) -> Path:
+    def _path(self, item: View | str) -> Path:
         key = self.keys[item]
         return self.folder / key[:2] / f"{key[2:32]}.npy"
 
 
-def cache_photos(encoder: Encoder, processor: PamlProcessor, paths: Iterable[str]) -> FeatureCache:
+def cache_photos(encoder: Encoder, processor: PamlProcessor, views: Iterable[View]) -> FeatureCache:
     fit, backbone = processor.image_processor, encoder.vision_backbone
+    if torch.is_autocast_enabled("cpu"):  # there the fused kernel is the slower in bf16
+        backbone.set_attn_implementation("eager")
 
-    def compute(batch: list[str]) -> Tensor:
-        return encoder.embed_photos(fit(batch)["pixel_values"].to(backbone.device))
+    def compute(batch: list[View]) -> Tensor:
+        pixel_values = fit([view.load() for view in batch])["pixel_values"]
+        return encoder.embed_photos(pixel_values.to(backbone.device))
 
-    settings = [fit.image_size, fit.do_pad, fit.image_mean, fit.image_std]
-    cache = FeatureCache(backbone, settings, {path: file_digest(path) for path in sorted(paths)})
+    settings = [fit.image_size, fit.do_pad, fit.image_mean, fit.image_std, encoder.early_layer]
+    keys = {view: value_digest([file_digest(view.path), view.mirrored]) for view in sorted(views)}
+    cache = FeatureCache(backbone, settings, keys)
     cache.fill(compute, batch_size=8, unit="photo")
     return cache
 

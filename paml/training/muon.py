@@ -1,6 +1,6 @@
 """Muon (Jordan and others, 2024) for some groups, and AdamW for the rest, as one optimizer.
 
-torch has a Muon, but it works in bf16, which is many times slower on most CPUs.
+torch has a Muon, but it always works in bf16, which is many times slower on most CPUs.
 """
 
 from collections import defaultdict
@@ -15,6 +15,8 @@ QUINTIC = (3.4445, -4.7750, 2.0315)
 class MuonWithAdamW(torch.optim.AdamW):
     """In a group with `muon` set, each matrix moves along its orthogonalised momentum."""
 
+    precision = torch.float32  # of the orthogonalisation
+
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in (group for group in self.param_groups if group["muon"]):
@@ -23,7 +25,8 @@ class MuonWithAdamW(torch.optim.AdamW):
                 if matrix.grad is not None:
                     by_shape[matrix.shape].append(matrix)
             for shape, matrices in by_shape.items():
-                directions = orthogonalise(torch.stack(list(map(self._look_ahead, matrices))))
+                momenta = torch.stack(list(map(self._look_ahead, matrices)))
+                directions = orthogonalise(momenta.to(self.precision))
                 for matrix, direction in zip(matrices, directions, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
                     # Scaled to the size of AdamW's steps, so that one rate serves both.

@@ -12,7 +12,7 @@ from .recipe import Recipe
 FUSION = "encoder.fusion_layers."
 
 
-def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
+def make_optimizer(model: nn.Module, recipe: Recipe, bf16: bool = False) -> torch.optim.AdamW:
     """Group the parameters by rate and by decay, and freeze those whose rate is 0."""
     fusion_rate = recipe.fusion_learning_rate
     rates = {
@@ -30,19 +30,21 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.AdamW:
             is_hidden = parameter.ndim == 2 and min(parameter.shape) >= 16 and part != "backbones"
             kind = part, parameter.ndim > 1, recipe.muon and is_hidden
             groups.setdefault(kind, []).append(parameter)
-    return (MuonWithAdamW if recipe.muon else torch.optim.AdamW)(
-        [
-            {
-                "params": parameters,
-                "part": part,
-                "muon": muon,
-                "peak_lr": rates[part],
-                "weight_decay": recipe.weight_decay if decays else 0.0,
-            }
-            for (part, decays, muon), parameters in groups.items()
-        ],
-        fused=not recipe.muon,  # only AdamW's own step can be fused
-    )
+    settings = [
+        {
+            "params": parameters,
+            "part": part,
+            "muon": muon,
+            "peak_lr": rates[part],
+            "weight_decay": recipe.weight_decay if decays else 0.0,
+        }
+        for (part, decays, muon), parameters in groups.items()
+    ]
+    if not recipe.muon:
+        return torch.optim.AdamW(settings, fused=True)
+    optimizer = MuonWithAdamW(settings, foreach=True)
+    optimizer.precision = torch.bfloat16 if bf16 else torch.float32
+    return optimizer
 
 
 def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:

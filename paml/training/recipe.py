@@ -32,6 +32,7 @@ class Recipe:
     drop_repeats: bool = _setting(False, "keep one of the rows with the same photo, phrase and box")
     expressions: int = _setting(0, "generate up to this many referring expressions a photo")
     absent_phrases: int = _setting(0, "generate this many phrases a photo for what it lacks")
+    mirror: bool = _setting(False, "flip half of the samples; both ways round are cached")
     augment: bool = _setting(False, "flip, crop, shrink, shift and recolour; nothing is cached")
     learning_rate: float = _setting(1e-4, "AdamW's rate for everything but the two groups below")
     backbone_learning_rate: float = _setting(0.0, "0 freezes the backbones and caches their output")

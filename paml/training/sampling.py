@@ -16,6 +16,7 @@ import numpy as np
 from ..corpora import Corpus
 from ..digests import value_digest
 from ..errors import PamlError
+from .augmentation import can_flip
 from .recipe import Recipe
 
 
@@ -24,6 +25,7 @@ class Sample(NamedTuple):
 
     rows: list[int]
     seed: str | None = None
+    mirrored: bool = False
 
 
 class Rows:
@@ -75,14 +77,17 @@ class Plan:
         samples, size = self._epoch(epoch), self.recipe.batch_size
         places = range(number * size, (number + 1) * size)
         batch = [samples[place % len(samples)] for place in places]
-        if not self.recipe.augment:
-            return batch
-        return [Sample(s.rows, f"{self.recipe.seed} {step} {i}") for i, s in enumerate(batch)]
+        if self.recipe.augment:
+            return [Sample(s.rows, f"{self.recipe.seed} {step} {i}") for i, s in enumerate(batch)]
+        return batch
 
     def used(self) -> list[Sample]:
         """Every row that the run will see, so that a short run caches no more than it needs."""
         steps = range(min(self.total_steps, self.steps_per_epoch))
-        return [sample for step in steps for sample in self.batch(step)]
+        samples = [sample for step in steps for sample in self.batch(step)]
+        if self.recipe.mirror and self.total_steps > self.steps_per_epoch:
+            return [Sample(s.rows, mirrored=side) for s in samples for side in (False, True)]
+        return samples
 
     def validates_after(self, step: int) -> bool:
         """Evenly spread and at the end, but no closer than an epoch or 100 steps."""
@@ -93,6 +98,9 @@ class Plan:
         rng = Random(f"{self.recipe.seed} {epoch}")
         samples = self.rows.samples(self.recipe.phrases_per_photo, rng)
         rng.shuffle(samples)
+        for number, sample in enumerate(samples if self.recipe.mirror else []):
+            if number % 2 and can_flip(self.rows.phrases[row] for row in sample.rows):
+                samples[number] = Sample(sample.rows, mirrored=True)
         return samples
 
 
