@@ -161,6 +161,7 @@ class Run:
         """Update the weights once, and return the mean loss of the whole batch's phrases."""
         accelerator, recipe, step = self.accelerator, self.state.recipe, self.state.step
         self.parallel_model.train()
+        self.model.encoder.grid_size = self.plan.grid_size(step, self.model.config.grid_size)
         if not recipe.backbone_learning_rate:
             self.model.encoder.vision_backbone.eval()
             self.model.encoder.text_backbone.eval()

@@ -23,36 +23,57 @@ class Attention(nn.Module):
         self.value = nn.Linear(source_size or size, size)
         self.output = nn.Linear(size, size)
 
-    def forward(
-        self, target: Tensor, source: Tensor, mask: Tensor | None, index: Tensor | None = None
-    ) -> Tensor:
-        """Let `target` (batch, m, size) read `source` (batch, n, source_size) where `mask` is set.
+    def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
+        """Let `tokens` (batch, n, size) read one another, where `mask` is set."""
+        return self.attend(self.queries(tokens), *self.keys_and_values(tokens), mask)
 
-        A source that is a photo comes with each phrase's photo index, and is projected only once.
-        """
+    def queries(self, target: Tensor) -> Tensor:
+        """They come divided by the square root of their width."""
         query = self.split_heads(self.query(target))
-        key = per_phrase(self.split_heads(self.key(source)), index)
-        value = per_phrase(self.split_heads(self.value(source)), index)
-        return self.attend(query * query.shape[-1] ** -0.5, key, value, mask)
+        return query * query.shape[-1] ** -0.5
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        """Take (batch, heads, tokens, width), with the query already scaled."""
-        if query.device.type == "cpu" and query.dtype == torch.bfloat16:
-            return self.read(query @ key.mT, value, mask)  # here the fused kernel is the slower
-        mask = None if mask is None else mask[:, None, None]
-        dropout = self.dropout if self.training else 0.0
-        read = F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=1.0)
-        return self.output(read.transpose(1, 2).flatten(2))
+    def keys_and_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        return self.split_heads(self.key(source)), self.split_heads(self.value(source))
 
-    def read(self, logits: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    def attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        """Take (batch, heads, tokens, width). `bias` is added to the logits."""
         if mask is not None:
-            logits = logits.masked_fill(~mask[:, None, None], -torch.inf)
-        read = F.dropout(logits.softmax(-1), self.dropout, self.training) @ value
+            bias = torch.where(
+                mask[:, None, None], query.new_zeros(()) if bias is None else bias, -torch.inf
+            )
+        dropout = self.dropout if self.training else 0.0
+        # A CPU's fused kernel wants keys and values of one width, and is the slower in bf16.
+        if query.is_cpu and (query.dtype == torch.bfloat16 or key.shape[-1] != value.shape[-1]):
+            logits = query @ key.mT if bias is None else query @ key.mT + bias
+            read = F.dropout(logits.softmax(-1), dropout) @ value
+        else:
+            read = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=1.0)
         return self.output(read.transpose(1, 2).flatten(2))
 
     def split_heads(self, tokens: Tensor) -> Tensor:
         """(..., tokens, size) to (..., heads, tokens, size / heads)."""
         return tokens.unflatten(-1, (self.num_heads, -1)).transpose(-3, -2)
+
+
+class PhotoAttention(Attention):
+    """Attention from a phrase's words to a photo, whose keys and values are made once."""
+
+    def forward(  # type: ignore[override]
+        self, text: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, photo_index: Tensor
+    ) -> Tensor:
+        if key.shape[0] == 1:  # all words read the same photo, as if they were one long phrase
+            query = self.queries(text.flatten(0, 1)[None])
+            return self.attend(query, key, value, mask).view(text.shape)
+        key, value = per_phrase(key, photo_index), per_phrase(value, photo_index)
+        mask = None if mask is None else per_phrase(mask, photo_index)
+        return self.attend(self.queries(text), key, value, mask)
 
 
 class WordAttention(Attention):
@@ -140,28 +161,23 @@ class TransformerLayer(GradientCheckpointingLayer):
         self.self_norm = nn.LayerNorm(size, eps=1e-12)
         self.cross_attention = None
         if image_size:
-            self.cross_attention = Attention(size, num_heads, dropout, image_size)
+            self.cross_attention = PhotoAttention(size, num_heads, dropout, image_size)
             self.cross_norm = nn.LayerNorm(size, eps=1e-12)
         self.expand = nn.Linear(size, intermediate_size)
         self.contract = nn.Linear(intermediate_size, size)
         self.output_norm = nn.LayerNorm(size, eps=1e-12)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(
-        self,
-        tokens: Tensor,
-        mask: Tensor | None,
-        image: Tensor | None = None,
-        image_mask: Tensor | None = None,
-        photo_index: Tensor | None = None,
-    ) -> Tensor:
-        tokens = self.self_norm(tokens + self.dropout(self.self_attention(tokens, tokens, mask)))
+    def forward(self, tokens: Tensor, mask: Tensor | None, *photos: Tensor | None) -> Tensor:
+        """`photos` are the other arguments of `PhotoAttention`."""
+        tokens = self.self_norm(tokens + self.dropout(self.self_attention(tokens, mask)))
         if self.cross_attention is not None:
-            seen = self.cross_attention(tokens, image, image_mask, photo_index)
-            tokens = self.cross_norm(tokens + self.dropout(seen))
+            tokens = self.cross_norm(tokens + self.dropout(self.cross_attention(tokens, *photos)))
         return self.output_norm(tokens + self.dropout(self.contract(F.gelu(self.expand(tokens)))))
 
 
-def per_phrase(per_photo: Tensor, photo_index: Tensor | None) -> Tensor:
-    """Repeat each photo's rows for its phrases."""
-    return per_photo if photo_index is None else per_photo.contiguous().index_select(0, photo_index)
+def per_phrase(per_photo: Tensor, photo_index: Tensor) -> Tensor:
+    """Repeat each photo's rows for its phrases. A lone photo is not copied."""
+    if per_photo.shape[0] == 1:
+        return per_photo.expand(photo_index.shape[0], *per_photo.shape[1:])
+    return per_photo.contiguous().index_select(0, photo_index)

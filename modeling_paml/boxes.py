@@ -1,7 +1,5 @@
 """Box arithmetic. The last dimension holds a box's four numbers; the others broadcast."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -22,6 +20,10 @@ def iou_and_giou(a_xyxy: Tensor, b_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     return iou, iou - (hull - union) / hull.clamp(min=TINY)
 
 
+def grid_side(cells: int) -> int:
+    return int(cells**0.5)
+
+
 def paint(boxes_cxcywh: Tensor, grid_size: int) -> Tensor:
     """Return the share of each grid cell that a normalised box covers, shape (boxes, cells)."""
     low, high = (to_xyxy(boxes_cxcywh)[..., None] * grid_size).chunk(2, -2)
@@ -35,7 +37,7 @@ def fit_box(weights: Tensor) -> Tensor:
 
     For weights that are even over a block of cells, that is the block.
     """
-    side = math.isqrt(weights.shape[-1])
+    side = grid_side(weights.shape[-1])
     grid = weights.unflatten(-1, (side, side))
     lines = torch.stack([grid.sum(-2), grid.sum(-1)], -2)
     places = (torch.arange(side, device=weights.device) + 0.5) / side

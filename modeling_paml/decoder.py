@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .attention import SingleQueryAttention, per_phrase
+from .attention import SingleQueryAttention
 from .boxes import fit_box
 from .configuration_paml import PamlConfig
 from .encoder import Encoding
@@ -61,8 +61,10 @@ class Decoder(nn.Module):
             nn.Linear(size, size), nn.ReLU(), nn.Linear(size, size), nn.ReLU(), nn.Linear(size, 4)
         )
 
-    def forward(self, keys: Tensor, encoding: Encoding, dense_map: Tensor | None) -> Decoding:
-        """keys: f_q, shape (phrases, cells, hidden). The values are f_v.
+    def forward(
+        self, keys: Tensor, values: Tensor, encoding: Encoding, dense_map: Tensor | None
+    ) -> Decoding:
+        """keys and values: f_q and f_v, each (phrases, cells, hidden).
 
         With anchors, the first head starts from `dense_map`, and Eq. 15 corrects the box that this
         head's attention covers. Without them it must learn coordinates from pooled features alone.
@@ -70,8 +72,7 @@ class Decoder(nn.Module):
         prior = None
         if self.use_anchors and dense_map is not None:
             prior = F.pad(2 * F.logsigmoid(dense_map)[:, None], (0, 0, 0, self.num_heads - 1))
-        values = per_phrase(encoding.image, encoding.photo_index)
-        query = self.first_query.expand(len(keys), -1)
+        query = self.first_query.expand(keys.shape[0], -1)
         steps = []
         for stage in self.stages:
             query, attention = stage(query, keys, values, encoding, prior)

@@ -1,7 +1,6 @@
 """The ALBEF-style encoder (section 3.1): a vision backbone, a text backbone and fusion layers."""
 
 import inspect
-import math
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +9,18 @@ from torch.nn import functional as F
 from transformers import MODEL_MAPPING, AutoModel, PreTrainedConfig
 
 from .attention import TransformerLayer, per_phrase
+from .boxes import grid_side
 from .configuration_paml import PamlConfig
 from .positions import sine_positions
+
+
+class EncodedPhotos(NamedTuple):
+    """All that the model takes from photos, whatever the phrases."""
+
+    image: Tensor  # f_v, (photos, cells, hidden)
+    memories: list[tuple[Tensor, ...]]  # for each fusion layer, the keys and values that it reads
+    mask: Tensor | None  # (photos, cells)
+    sizes: Tensor | None = None  # the processor's `photo_sizes`
 
 
 class Encoding(NamedTuple):
@@ -27,7 +36,7 @@ class Encoding(NamedTuple):
 class Encoder(nn.Module):
     def __init__(self, config: PamlConfig) -> None:
         super().__init__()
-        self.grid_size = config.grid_size
+        self.grid_size = config.grid_size  # training may halve it for its first steps
         self.use_absolute_positions = config.use_absolute_positions
         self.early_layer = config.early_vision_layer
         vision, text, size = config.vision_config, config.text_config, config.hidden_size
@@ -73,41 +82,45 @@ class Encoder(nn.Module):
         if self.early_layer:  # it still has the colours and edges that the last layer plays down
             early = output.hidden_states[self.early_layer]
             features = torch.cat([features, F.layer_norm(early, early.shape[-1:])], -1)
-        side = math.isqrt(features.shape[1])  # class and register tokens come first
+        side = grid_side(features.shape[1])  # class and register tokens come first
         return features[:, -side * side :].mT.unflatten(-1, (side, side))
 
     def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
         """Run the text backbone: (phrases, words, width)."""
         return self.text_backbone(input_ids, attention_mask=attention_mask).last_hidden_state
 
-    def forward(
-        self,
-        photo_features: Tensor,
-        phrase_features: Tensor,
-        pixel_mask: Tensor | None,
-        attention_mask: Tensor | None,
-        photo_index: Tensor,
-    ) -> Encoding:
-        grid = (self.grid_size, self.grid_size)
-        if photo_features.shape[-2:] != grid:
-            photo_features = F.interpolate(photo_features, grid, mode="bilinear")
+    def encode_photos(self, photo_features: Tensor, pixel_mask: Tensor | None) -> EncodedPhotos:
+        """The half that runs once a photo."""
+        side = self.grid_size
+        if photo_features.shape[-2:] != (side, side):
+            photo_features = F.interpolate(photo_features, (side, side), mode="bilinear")
         image = photo_features.flatten(2).mT.contiguous()
-        photo_mask = image_mask = None
-        if pixel_mask is not None:
-            photo_mask = cell_mask(pixel_mask, self.grid_size)
-            image_mask = per_phrase(photo_mask, photo_index)
-        text_mask = None if attention_mask is None else attention_mask.bool()
-
-        text = self.fusion_input(phrase_features)
-        for layer in self.fusion_layers:
-            text = layer(text, text_mask, image, image_mask, photo_index)
+        mask = None if pixel_mask is None else cell_mask(pixel_mask, side)
+        readers = (layer.cross_attention for layer in self.fusion_layers)
+        memories = [() if reader is None else reader.keys_and_values(image) for reader in readers]
 
         image = self.image_projection(image)
         if self.use_absolute_positions:
-            image = image + sine_positions(grid[0], image.shape[-1], image.device).to(image.dtype)
+            image = image + sine_positions(side, image.shape[-1], image.device).to(image.dtype)
         for layer in self.adapter_layers:
-            image = layer(image, photo_mask)
-        return Encoding(image, self.text_projection(text), image_mask, text_mask, photo_index)
+            image = layer(image, mask)
+        return EncodedPhotos(image, memories, mask)
+
+    def forward(
+        self,
+        photos: EncodedPhotos,
+        phrase_features: Tensor,
+        attention_mask: Tensor | None,
+        photo_index: Tensor,
+    ) -> Encoding:
+        """The half that runs once a phrase."""
+        text_mask = None if attention_mask is None else attention_mask.bool()
+        text = self.fusion_input(phrase_features)
+        for layer, memory in zip(self.fusion_layers, photos.memories, strict=True):
+            text = layer(text, text_mask, *memory, photos.mask, photo_index)
+        text = self.text_projection(text)
+        image_mask = None if photos.mask is None else per_phrase(photos.mask, photo_index)
+        return Encoding(photos.image, text, image_mask, text_mask, photo_index)
 
 
 def cell_mask(pixel_mask: Tensor, grid_size: int) -> Tensor:

@@ -10,16 +10,19 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from .attention import SingleQueryAttention, per_phrase
-from .boxes import paint
+from .boxes import grid_side, paint
 from .configuration_paml import PamlConfig
 from .decoder import Decoder
 from .discriminative import DiscriminativeEncoder, Relevance
-from .encoder import Encoder
+from .encoder import EncodedPhotos, Encoder
 from .losses import box_loss, dense_logits, dense_loss, score_loss
 from .positions import BucketAttention, RelativeAttention
 from .pretrained import load_backbone, move_upper_layers
 from .prototypes import PrototypeBank, PrototypeInheritance
 from .scoring import Scorer
+
+# Each phrase has its own copy of a photo's cells, so outside training they go in chunks.
+CPU_CHUNK, GPU_CHUNK = 32, 256
 
 
 @dataclass
@@ -92,6 +95,18 @@ class PamlModel(PreTrainedModel):
         model.encoder.text_backbone.load_state_dict(text_backbone.state_dict())
         return model
 
+    def encode_photos(
+        self,
+        pixel_values: Tensor | None = None,
+        pixel_mask: Tensor | None = None,
+        photo_sizes: Tensor | None = None,
+        photo_features: Tensor | None = None,
+    ) -> EncodedPhotos:
+        """Do all that depends on the photos alone. `forward` takes it as `encoded_photos`."""
+        if photo_features is None:
+            photo_features = self.encoder.embed_photos(_given(pixel_values, "pixel_values"))
+        return self.encoder.encode_photos(photo_features, pixel_mask)._replace(sizes=photo_sizes)
+
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -103,6 +118,7 @@ class PamlModel(PreTrainedModel):
         labels: Tensor | None = None,
         photo_features: Tensor | None = None,
         phrase_features: Tensor | None = None,
+        encoded_photos: EncodedPhotos | None = None,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
@@ -112,58 +128,81 @@ class PamlModel(PreTrainedModel):
 
         The processor makes the arguments up to `labels`, which are boxes like `pred_boxes`, and
         all zeros for an absent object.
+        `encoded_photos` stands in for the pixels, their mask and their sizes.
         `photo_features` and `phrase_features` stand in for the outputs of frozen backbones.
         """
-        config = self.config
-        if photo_features is None:
-            photo_features = self.encoder.embed_photos(_given(pixel_values, "pixel_values"))
-        if phrase_features is None:
-            input_ids = _given(input_ids, "input_ids")
-            phrase_features = self.encoder.embed_phrases(input_ids, attention_mask)
-        index = _pair(len(photo_features), phrase_features) if photo_index is None else photo_index
+        config, photos = self.config, encoded_photos
+        if photos is None:
+            photos = self.encode_photos(pixel_values, pixel_mask, photo_sizes, photo_features)
+        elif pixel_values is not None:
+            raise ValueError("pass pixel_values or encoded_photos, not both")
+        phrases = _given(input_ids, "input_ids") if phrase_features is None else phrase_features
+        index = _pair(photos.image.shape[0], phrases, photo_index)
+        if output_attentions is None:
+            output_attentions = config.output_attentions
+        if output_hidden_states is None:
+            output_hidden_states = config.output_hidden_states
 
-        encoding = self.encoder(photo_features, phrase_features, pixel_mask, attention_mask, index)
-        if self.discriminative_encoder is None:
-            focused, similarity = per_phrase(encoding.image, index), None
+        def ground(rows: slice) -> dict[str, Any]:
+            columns = input_ids, attention_mask, index, phrase_features, labels
+            chunk: list[Any] = [None if column is None else column[rows] for column in columns]
+            wanted = {"attentions": output_attentions, "hidden_states": output_hidden_states}
+            found = self.ground(photos, *chunk)
+            return {name: value for name, value in found.items() if wanted.get(name, True)}
+
+        size = max(CPU_CHUNK if phrases.is_cpu else GPU_CHUNK, photos.image.shape[0])
+        if self.training or phrases.shape[0] <= size:
+            found = ground(slice(None))
         else:
+            parts = [ground(slice(start, start + size)) for start in range(0, len(phrases), size)]
+            found = {name: _join([part[name] for part in parts]) for name in parts[0]}
+        loss = found.pop("losses").mean() if labels is not None else None
+        output = PamlOutput(loss=loss, photo_index=photo_index, photo_sizes=photos.sizes, **found)
+        return output.to_tuple() if return_dict is False else output
+
+    def ground(
+        self,
+        photos: EncodedPhotos,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        photo_index: Tensor,
+        phrase_features: Tensor | None = None,
+        labels: Tensor | None = None,
+    ) -> dict[str, Any]:
+        """Figure 1, from the encoded photos on. Each result has one row a phrase."""
+        if phrase_features is None:
+            phrase_features = self.encoder.embed_phrases(input_ids, attention_mask)
+        encoding = self.encoder(photos, phrase_features, attention_mask, photo_index)
+        focused = image = per_phrase(encoding.image, photo_index)
+        found: dict[str, Any] = {}
+
+        similarity = dense_map = None
+        if self.discriminative_encoder is not None:
             focused, similarity = self.discriminative_encoder(encoding)
-        keys, neighbours, neighbour_weights = focused, None, None
+            dense_map = dense_logits(similarity) if self.config.dense_loss_weight else None
+            found["similarity"] = similarity
+        keys = focused
         if self.inheritance is not None:
-            keys, (neighbours, neighbour_weights) = self.inheritance(focused, encoding.image_mask)
-        dense_map = None
-        if similarity is not None and config.dense_loss_weight:
-            dense_map = dense_logits(similarity)
-        decoding = self.decoder(keys, encoding, dense_map)
+            keys, neighbours = self.inheritance(focused, encoding.image_mask)
+            found["neighbours"], found["neighbour_weights"] = neighbours
+        decoding = self.decoder(keys, image, encoding, dense_map)
         odds = self.scorer(decoding, encoding, similarity)
 
-        loss = attentions = hidden_states = None
+        boxes, mask = decoding.stage_boxes, encoding.image_mask
         if labels is not None:
-            mask = encoding.image_mask
-            loss = self._loss(decoding.stage_boxes, dense_map, odds, labels.float(), mask)
-        if config.output_attentions if output_attentions is None else output_attentions:
-            attentions = decoding.attentions[:, :, :, None].unbind(1)
-        if config.output_hidden_states if output_hidden_states is None else output_hidden_states:
-            hidden_states = per_phrase(encoding.image, index), focused, keys
-
-        output = PamlOutput(
-            loss=loss,
-            pred_boxes=decoding.stage_boxes[:, -1],
-            scores=self.scorer.probability(odds),
-            stage_boxes=decoding.stage_boxes,
-            similarity=similarity,
-            neighbours=neighbours,
-            neighbour_weights=neighbour_weights,
-            photo_index=photo_index,
-            photo_sizes=photo_sizes,
-            hidden_states=hidden_states,
-            attentions=attentions,
-        )
-        return output.to_tuple() if return_dict is False else output
+            found["losses"] = self._losses(boxes, dense_map, odds, labels.float(), mask)
+        return found | {
+            "pred_boxes": boxes[:, -1],
+            "scores": self.scorer.probability(odds),
+            "stage_boxes": boxes,
+            "hidden_states": (image, focused, keys),
+            "attentions": decoding.attentions[:, :, :, None].unbind(1),
+        }
 
     def get_input_embeddings(self) -> nn.Module:
         return self.encoder.text_backbone.get_input_embeddings()
 
-    def _loss(
+    def _losses(
         self,
         stage_boxes: Tensor,
         dense_map: Tensor | None,
@@ -176,9 +215,9 @@ class PamlModel(PreTrainedModel):
         loss = loss * is_present
         loss = loss + config.score_loss_weight * score_loss(odds, stage_boxes[:, -1], labels)
         if dense_map is not None:
-            painted = paint(labels, config.grid_size)
+            painted = paint(labels, grid_side(dense_map.shape[1]))
             loss = loss + config.dense_loss_weight * dense_loss(dense_map, painted, mask)
-        return loss.mean()
+        return loss
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
@@ -214,11 +253,21 @@ def _given(value: Tensor | None, name: str) -> Tensor:
     return value
 
 
-def _pair(num_photos: int, phrases: Tensor) -> Tensor:
+def _pair(num_photos: int, phrases: Tensor, photo_index: Tensor | None) -> Tensor:
     """Without an index, there is one photo for all phrases, or one for each."""
-    if num_photos not in (1, len(phrases)):
-        raise ValueError(f"{num_photos} photos and {len(phrases)} phrases need a photo_index")
-    return torch.arange(len(phrases), device=phrases.device) % num_photos
+    if photo_index is None:
+        if num_photos not in (1, len(phrases)):
+            raise ValueError(f"{num_photos} photos and {len(phrases)} phrases need a photo_index")
+        return torch.arange(len(phrases), device=phrases.device) % num_photos
+    if not torch.compiler.is_compiling() and (last := int(photo_index.max())) >= num_photos:
+        raise ValueError(f"there are phrases for {last + 1} photos, and only {num_photos} given")
+    return photo_index
+
+
+def _join(chunks: list[Any]) -> Any:
+    if isinstance(chunks[0], tuple):
+        return tuple(torch.cat(each) for each in zip(*chunks, strict=True))
+    return torch.cat(chunks)
 
 
 PamlModel.register_for_auto_class("AutoModel")

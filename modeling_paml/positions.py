@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .attention import Attention, per_phrase
+from .boxes import grid_side
 
 # iRPE's piecewise function gives offsets of 0, 1, 2 to 3, and 4 or more a bucket each.
 ALPHA, BETA, GAMMA = 1.9, 3.8, 15.2
@@ -24,21 +25,23 @@ class GridAttention(Attention):
     ) -> Tensor:
         """Take queries and keys from `tokens`, one set a phrase, and values from `image`."""
         value = per_phrase(self.split_heads(self.value(image)), photo_index)
-        return self.read(self.logits(tokens), value, mask)
+        query, key, bias = self.position(tokens, grid_side(tokens.shape[1]))
+        return self.attend(query, key, value, mask, bias)
 
-    def logits(self, tokens: Tensor) -> Tensor:
-        """Shape (phrases, heads, cells, cells)."""
+    def position(self, tokens: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return the queries, the keys, and anything more to add to the logits."""
         raise NotImplementedError
 
     def query_and_key(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The query comes divided by the square root of its width."""
-        query, key = self.split_heads(self.query(tokens)), self.split_heads(self.key(tokens))
-        return query * query.shape[-1] ** -0.5, key
+        return self.queries(tokens), self.split_heads(self.key(tokens))
 
-    def coordinates(self, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Each cell's row and column. Padding lies below and to the right, so these are Eq. 27."""
-        lines = torch.arange(self.grid_size, device=device)
-        return lines.repeat_interleave(self.grid_size), lines.repeat(self.grid_size)
+    def coordinates(self, side: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Each cell's row and column. Padding lies below and to the right, so these are Eq. 27.
+
+        A coarser grid has every second line of the model's own.
+        """
+        lines = torch.arange(side, device=device) * (self.grid_size // side)
+        return lines.repeat_interleave(side), lines.repeat(side)
 
 
 class RelativeAttention(GridAttention):
@@ -49,29 +52,27 @@ class RelativeAttention(GridAttention):
         self.row_offsets = nn.Parameter(torch.empty(2 * grid_size - 1, size // 2))
         self.column_offsets = nn.Parameter(torch.empty(2 * grid_size - 1, size // 2))
 
-    def logits(self, tokens: Tensor) -> Tensor:
+    def position(self, tokens: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor | None]:
         query, key = self.query_and_key(tokens)
         offset_keys = self.key(torch.block_diag(self.row_offsets, self.column_offsets))  # Eq. 30
         raw = query @ self.split_heads(offset_keys).mT  # Eq. 32
 
         # R[i, j] depends on j only through its row and its column. So it is the product of i's
         # score for each row and column with j's one-hot place, and joins QKᵀ as extra channels.
-        side = self.grid_size
-        lines = torch.arange(side, device=query.device)
-        rows, columns = (place[:, None] for place in self.coordinates(query.device))
-        offsets = torch.cat([rows - lines, columns - lines + 2 * side - 1], -1) + side - 1
+        rows, columns = (place[:, None] for place in self.coordinates(side, query.device))
+        lines, reach = columns[:side, 0], self.grid_size - 1
+        offsets = torch.cat([rows - lines, columns - lines + 2 * reach + 1], -1) + reach
         scores = raw.gather(-1, offsets.expand(*raw.shape[:-1], -1))  # Eq. 33-34
         places = torch.cat([rows == lines, columns == lines], -1).to(key.dtype).expand_as(scores)
-        return torch.cat([query, scores], -1) @ torch.cat([key, places], -1).mT
+        return torch.cat([query, scores], -1), torch.cat([key, places], -1), None
 
 
 class SineAttention(GridAttention):
     """DETR's: the sine encoding is added to the queries' and keys' input."""
 
-    def logits(self, tokens: Tensor) -> Tensor:
-        positions = sine_positions(self.grid_size, tokens.shape[-1], tokens.device)
-        query, key = self.query_and_key(tokens + positions.to(tokens.dtype))
-        return query @ key.mT
+    def position(self, tokens: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor | None]:
+        positions = sine_positions(side, tokens.shape[-1], tokens.device)
+        return *self.query_and_key(tokens + positions.to(tokens.dtype)), None
 
 
 class BucketAttention(GridAttention):
@@ -81,11 +82,12 @@ class BucketAttention(GridAttention):
         super().__init__(size, num_heads, dropout, grid_size)
         self.bucket_keys = nn.Parameter(torch.empty((2 * REACH + 1) ** 2, size // num_heads))
 
-    def logits(self, tokens: Tensor) -> Tensor:
+    def position(self, tokens: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor | None]:
         query, key = self.query_and_key(tokens)
-        down, across = (bucket(p[:, None] - p) + REACH for p in self.coordinates(query.device))
+        places = self.coordinates(side, query.device)
+        down, across = (bucket(place[:, None] - place) + REACH for place in places)
         buckets = (down * (2 * REACH + 1) + across).expand(*query.shape[:2], -1, -1)
-        return query @ key.mT + (query @ self.bucket_keys.T).gather(-1, buckets)
+        return query, key, (query @ self.bucket_keys.T).gather(-1, buckets)
 
 
 GRID_ATTENTIONS = {"relative": RelativeAttention, "sine": SineAttention, "irpe": BucketAttention}

@@ -11,12 +11,12 @@ from .errors import PamlError
 if TYPE_CHECKING:
     from .corpora import ReadOptions, load_corpus
     from .evaluation.metric import GroundingAccuracy
-    from .grounding import Grounder
+    from .inference.grounder import Grounder
 
 __all__ = ["Grounder", "GroundingAccuracy", "PamlError", "ReadOptions", "load_corpus"]
 
 _HOMES = {
-    "Grounder": ".grounding",
+    "Grounder": ".inference.grounder",
     "GroundingAccuracy": ".evaluation.metric",
     "ReadOptions": ".corpora",
     "load_corpus": ".corpora",

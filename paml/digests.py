@@ -3,14 +3,16 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import nn
+if TYPE_CHECKING:
+    from torch import nn
 
 
-def weights_digest(module: nn.Module) -> str:
+def weights_digest(module: "nn.Module") -> str:
     """A SHA-256 of all tensors. It leaves out their names, which transformers changes at times."""
+    import torch  # late, since ONNX exports are run without it
+
     digests = []
     for tensor in module.state_dict().values():
         digest = hashlib.sha256(f"{tensor.dtype}{list(tensor.shape)}".encode())

@@ -3,15 +3,20 @@
 import logging
 from pathlib import Path
 
-from huggingface_hub import constants, snapshot_download
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
-
 from .errors import PamlError
 
 logger = logging.getLogger(__name__)
 
-MODEL_FILES = ["*.json", "model*.safetensors", "vocab.txt", "merges.txt", "*.model"]
+SHIPPED = Path(__file__).parent / "weights" / "small"
+MODEL_FILES = ["*.json", "model*.safetensors", "*.onnx", "vocab.txt", "merges.txt", "*.model"]
 COMPLETE = ("config.json", "model.safetensors")
+
+
+def locate(name: str | Path | None) -> Path:
+    """Return the folder of a model: a local one, a Hub id, or by default the shipped one."""
+    if name is None or (name == "shipped" and not Path(name).is_dir()):
+        return SHIPPED
+    return model_folder(name)
 
 
 def model_folder(name: str | Path, revision: str | None = None) -> Path:
@@ -21,6 +26,10 @@ def model_folder(name: str | Path, revision: str | None = None) -> Path:
     """
     if Path(name).is_dir():
         return Path(name)
+    # Imported late, so that a local ONNX export starts fast.
+    from huggingface_hub import constants
+    from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
+
     if revision and (cached := _cached(str(name), revision)):
         return cached
     try:
@@ -43,6 +52,8 @@ def _cached(name: str, revision: str) -> Path | None:
 
 
 def _snapshot(name: str, revision: str | None, local_files_only: bool = False) -> Path:
+    from huggingface_hub import snapshot_download
+
     folder = snapshot_download(
         name,
         revision=revision,

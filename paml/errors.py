@@ -16,6 +16,9 @@ EXTRAS = {
     "accelerate": "train",
     "datasets": "train",
     "evaluate": "train",
+    "onnx": "onnx",
+    "onnxruntime": "onnx",
+    "onnxscript": "onnx",
     "pyarrow": "train",
     "skimage": "example",
 }

@@ -6,12 +6,14 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from .digests import weights_digest
+from .downloads import locate
 from .evaluation.results import RESULTS_FILE, read_results
 from .files import atomic_folder, write_json
-from .grounding import Grounder
 from .hub.card import Address, Facts, make_card
 from .hub.card_edits import CARD_FILE, Edits
-from .models import load_model, locate, save_model
+from .inference.grounder import Grounder
+from .inference.torch_grounder import TorchGrounder
+from .models import load_model, save_model
 from .provenance import TRAINING_FILE, Training
 
 RECORDS = (TRAINING_FILE, RESULTS_FILE)
@@ -55,7 +57,7 @@ def write_export(
     )
     text = make_card(address, facts, edits.over(published))
     (folder / CARD_FILE).write_text(text, "utf-8", newline="\n")
-    return Grounder(model, processor)
+    return TorchGrounder(model, processor)
 
 
 def _without_paths(value: Any) -> Any:

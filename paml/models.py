@@ -22,23 +22,18 @@ from modeling_paml.pretrained import load_backbone
 from processing.image_processing_paml import PamlImageProcessor
 from processing.processing_paml import PamlProcessor
 
-from .downloads import model_folder
+from .downloads import locate, model_folder
 from .errors import PamlError
+from .inference.onnx_format import is_onnx
 
-SHIPPED = Path(__file__).parent / "weights" / "small"
 HEAD_FILE = "head.safetensors"
 BACKBONES = ("encoder.vision_backbone.", "encoder.text_backbone.")
 
 
-def locate(name: str | Path | None) -> Path:
-    """Return the folder of a model: a local one, a Hub id, or by default the shipped one."""
-    if name is None or (name == "shipped" and not Path(name).is_dir()):
-        return SHIPPED
-    return model_folder(name)
-
-
-def load_model(name: str | Path | None = None) -> tuple[PamlModel, PamlProcessor]:
-    """Return the model, on the CPU and in eval mode, and its processor."""
+def load_model(
+    name: str | Path | None = None, label: str | None = None
+) -> tuple[PamlModel, PamlProcessor]:
+    """Return the model, on the CPU and in eval mode, and its processor. Errors name `label`."""
     folder = locate(name)
     try:
         with quiet_transformers():
@@ -60,7 +55,7 @@ def load_model(name: str | Path | None = None) -> tuple[PamlModel, PamlProcessor
             )
             return model, _load_processor(folder, folder, config)
     except (ValueError, OSError, SafetensorError) as error:
-        raise PamlError(f"{name or folder}: {error}") from None
+        raise PamlError(f"{label or name or folder}: {error}") from None
 
 
 def save_model(model: PamlModel, processor: PamlProcessor, folder: Path) -> None:
@@ -125,6 +120,8 @@ def naming_write_faults(path: Path) -> Iterator[None]:
 
 
 def _read_config(folder: Path) -> PamlConfig:
+    if is_onnx(folder):
+        raise ValueError("an ONNX export can only be run. Name the model that it was made from.")
     settings = _read_json(folder / "config.json")
     if settings.get("model_type") != PamlConfig.model_type:
         raise ValueError(f"not a PAML model: its type is {settings.get('model_type')!r}")

@@ -7,8 +7,7 @@ from typing import Any
 from transformers import Pipeline
 
 from .errors import PamlError
-
-Grounded = list[dict[str, Any]]
+from .phrases import Grounded
 
 
 class VisualGroundingPipeline(Pipeline):

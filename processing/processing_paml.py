@@ -1,6 +1,5 @@
 """Photos and phrases to the model's inputs, and its outputs to boxes in pixels."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +10,12 @@ from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 from .errors import PamlError
 from .image_processing_paml import PamlImageProcessor
 from .photos import as_photo_list
+from .phrases import Phrases, is_nested, pad, per_photo, tokenize
 
-# Imported so that `save_pretrained` ships the pipeline's file with this one.
+# isort: split
+# Imported so that `save_pretrained` ships their files with this one.
+from .fitting import Fitting  # noqa: F401
 from .pipeline_paml import VisualGroundingPipeline  # noqa: F401
-
-Phrases = str | Sequence[str] | Sequence[Sequence[str]]
 
 
 class PamlProcessor(ProcessorMixin):
@@ -34,8 +34,8 @@ class PamlProcessor(ProcessorMixin):
 
     def __call__(
         self,
-        images: Any,
-        text: Phrases,
+        images: Any = None,
+        text: Phrases | None = None,
         boxes: Sequence[Any] | None = None,
         return_tensors: str | None = "pt",
         padding: Any = True,
@@ -48,12 +48,23 @@ class PamlProcessor(ProcessorMixin):
         boxes: for training, each photo's pixel xyxy boxes, one a phrase, with None for an
             absent object. They become `labels`.
         padding: taken for the sake of other processors' habits; phrases are always padded.
+
+        Photos alone are for `encode_photos`, and text alone goes with its result.
         """
-        photos = as_photo_list(images)
-        phrases = _per_photo(text, len(photos))
-        inputs = {**self.encode_phrases(phrases), **self.image_processor(photos)}
-        if boxes is not None:
-            inputs["labels"] = self.encode_boxes(boxes, phrases, inputs["photo_sizes"].tolist())
+        if images is not None and text is not None:
+            photos = as_photo_list(images)
+            phrases = per_photo(text, len(photos))
+            inputs = {**self.encode_phrases(phrases), **self.image_processor(photos)}
+            if boxes is not None:
+                inputs["labels"] = self.encode_boxes(boxes, phrases, inputs["photo_sizes"].tolist())
+        elif boxes is not None or (images is None and text is None):
+            raise PamlError("pass images, text or both. Boxes need both.")
+        elif text is None:
+            inputs = {**self.image_processor(images)}
+        else:
+            inputs = self.encode_phrases(per_photo(text, len(text) if is_nested(text) else 1))
+            if not is_nested(text):  # the model pairs a flat list with however many photos it has
+                del inputs["photo_index"]
         if return_tensors == "np":
             inputs = {name: tensor.numpy() for name, tensor in inputs.items()}
         return BatchFeature(inputs)
@@ -66,11 +77,9 @@ class PamlProcessor(ProcessorMixin):
     def encode_phrases(self, phrases: Sequence[Sequence[str]]) -> dict[str, Tensor]:
         """Return `input_ids` and `attention_mask`, padded to the longest, and `photo_index`."""
         rows = self.tokenize([phrase for group in phrases for phrase in group])
-        longest = max(map(len, rows))
-        padding = [self.tokenizer.pad_token_id or 0]
+        padded = pad(rows, self.tokenizer.pad_token_id or 0)
         return {
-            "input_ids": torch.tensor([row + padding * (longest - len(row)) for row in rows]),
-            "attention_mask": torch.tensor([[1] * len(r) + [0] * (longest - len(r)) for r in rows]),
+            **{name: torch.from_numpy(array) for name, array in padded.items()},
             "photo_index": torch.tensor([i for i, group in enumerate(phrases) for _ in group]),
         }
 
@@ -83,24 +92,11 @@ class PamlProcessor(ProcessorMixin):
         return torch.cat(labels)
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]:
-        """Letter case and spacing never matter, and a typed "[SEP]" is only text."""
-        if not phrases:
-            raise PamlError("there is no phrase to ground")
-        for phrase in phrases:
-            if not isinstance(phrase, str):
-                raise PamlError(f"a phrase is text, not {phrase!r}")
-        tidy = [" ".join(p.encode(errors="replace").decode().lower().split()) for p in phrases]
-        rows = self.tokenizer(tidy, verbose=False, split_special_tokens=True)["input_ids"]
-        for number, (phrase, row) in enumerate(zip(phrases, rows, strict=True), 1):
-            if len(row) <= self.tokenizer.num_special_tokens_to_add():
-                raise PamlError(f"phrase {number} is empty. Say what to look for.")
-            if len(row) > self.max_length:
-                message = f"{phrase[:40]!r}... is cut from {len(row)} tokens to {self.max_length}"
-                warnings.warn(message, stacklevel=2)
-                del row[self.max_length - 1 : -1]
-            if not self.add_separator and row[-1] == self.tokenizer.sep_token_id:
-                del row[-1]
-        return rows
+        def encode(texts: list[str]) -> list[list[int]]:  # a typed "[SEP]" is only text
+            return self.tokenizer(texts, verbose=False, split_special_tokens=True)["input_ids"]
+
+        unwanted_end = None if self.add_separator else self.tokenizer.sep_token_id
+        return tokenize(phrases, encode, self.max_length, unwanted_end)
 
     def post_process_grounded_object_detection(
         self,
@@ -119,22 +115,13 @@ class PamlProcessor(ProcessorMixin):
         results = post_process(outputs, threshold, target_sizes)
         if text_labels is None:
             return [{**result, "text_labels": None} for result in results]
-        phrases = _per_photo(text_labels, len(results))
+        phrases = per_photo(text_labels, len(results))
         if sum(map(len, phrases)) != len(outputs["scores"]):
             raise PamlError("text_labels must be the phrases that the processor was given")
         return [
             {**result, "text_labels": [group[label] for label in result["labels"].tolist()]}
             for result, group in zip(results, phrases, strict=True)
         ]
-
-
-def _per_photo(text: Phrases, num_photos: int) -> list[list[str]]:
-    items: list[Any] = list(text) if isinstance(text, list | tuple) else [text]
-    if num_photos == 1 and not any(isinstance(item, list | tuple) for item in items):
-        return [items]
-    if len(items) != num_photos:
-        raise PamlError(f"{num_photos} photos need as many lists of phrases, not {len(items)}")
-    return [list(item) if isinstance(item, list | tuple) else [item] for item in items]
 
 
 PamlProcessor.register_for_auto_class()

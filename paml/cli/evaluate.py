@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import PamlError
-from .arguments import add_model_arguments
+from .arguments import add_model_arguments, add_precision_argument
 from .data import add_read_arguments, read_options
 
 
@@ -31,6 +31,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
+    add_precision_argument(parser)
     parser.add_argument(
         "--batch-size",
         type=positive_integer,
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
             evaluator = None
             evaluation = Evaluation(targets, read_predictions(args.predictions, targets))
         else:
-            evaluator = Evaluator(args.model, args.batch_size, processes, journal)
+            evaluator = Evaluator(args.model, args.batch_size, processes, journal, args.precision)
             evaluation = evaluator.evaluate(targets)
         if not processes.is_main:
             return

@@ -6,21 +6,32 @@ from typing import Any
 
 from .arguments import add_model_arguments
 
+ONNX = {"onnx": "fp32", "onnx-int8": "int8"}
+
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "export", help="write a folder that AutoModel loads, with its card"
-    )
+    parser = subparsers.add_parser("export", help="write a model as a self-contained folder")
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
-    parser.add_argument("--format", choices=["hf"], default="hf", help="hf: for transformers")
+    parser.add_argument(
+        "--format",
+        choices=["hf", *ONNX],
+        default="hf",
+        help="hf, the default, is for transformers and has a card; the others are for ONNX Runtime",
+    )
     add_model_arguments(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..export import export_hf
     from ..models import choose_device
 
     choose_device(args.device)
-    export_hf(args.model, args.folder)
+    if args.format in ONNX:
+        from ..inference.onnx_export import export_onnx
+
+        export_onnx(args.model, args.folder, ONNX[args.format])
+    else:
+        from ..export import export_hf
+
+        export_hf(args.model, args.folder)
     print(args.folder)

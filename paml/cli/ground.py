@@ -7,7 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from .arguments import add_model_arguments, fraction
+from ..inference.grounder import Grounder
+from .arguments import add_model_arguments, add_precision_argument, fraction
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ def add_parser(subparsers: Any) -> None:
         "--threshold", type=fraction, default=0.0, help="leave out boxes with a lower score"
     )
     add_model_arguments(parser)
+    add_precision_argument(parser)
     parser.set_defaults(run=run)
 
 
@@ -40,9 +42,8 @@ def run(args: argparse.Namespace) -> None:
         if args.out.exists() and args.out.samefile(path):
             raise PamlError(f"{args.out}: this is the photo itself. Choose another name for --out.")
 
-    from ..grounding import Grounder
-
-    found = Grounder.load(args.model, args.device)(photo, args.phrases, args.threshold)
+    ground = Grounder.load(args.model, args.device, args.precision)
+    found = ground(photo, args.phrases, args.threshold)
     if args.json:
         print(json.dumps(found))
     else:

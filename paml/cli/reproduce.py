@@ -44,7 +44,13 @@ def run(args: argparse.Namespace) -> None:
 
     models = models_by_corpus(args.model or [None])
     with launched_processes(args.device) as processes, open_journal() as journal:
-        load = partial(Evaluator, batch_size=args.batch_size, processes=processes, journal=journal)
+        load = partial(
+            Evaluator,
+            batch_size=args.batch_size,
+            processes=processes,
+            journal=journal,
+            precision=args.precision,
+        )
         outcomes = reproduce(args.data, models, read_options(args), load, not args.no_store)
         if processes.is_main:
             records = [asdict(outcome) for outcome in outcomes]

@@ -11,10 +11,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..corpora.corpus import plural
-from ..digests import value_digest, weights_digest
+from ..digests import value_digest
+from ..downloads import locate
 from ..errors import PamlError
-from ..grounding import Grounder
-from ..models import locate
+from ..inference.grounder import Grounder
 from ..provenance import Training
 from .journal import Journal
 from .leaks import check_for_training_data
@@ -33,17 +33,22 @@ class Evaluator:
     """A model: a folder, a Hub id, or with None the shipped one."""
 
     def __init__(
-        self, model: str | Path | None, batch_size: int, processes: Processes, journal: Journal
+        self,
+        model: str | Path | None,
+        batch_size: int,
+        processes: Processes,
+        journal: Journal,
+        precision: str = "fp32",
     ) -> None:
         self.batch_size, self.processes, self.journal = batch_size, processes, journal
         self.folder = locate(model)
         self.is_users_folder = model is not None and not _is_in_hub_cache(self.folder)
         self.training = Training.read(self.folder)
-        self.grounder = Grounder.load(model, processes.device)
-        network, processor = self.grounder.model, self.grounder.processor
-        self.digest = weights_digest(network)
-        settings = [network.config.to_json_string(), processor.to_json_string()]
-        self._fingerprint = value_digest([self.digest, *settings, network.device.type])
+        self.grounder = grounder = Grounder.load(model, processes.device, precision)
+        self.digest, settings = grounder.identify()
+        self._fingerprint = value_digest(
+            [self.digest, settings, grounder.device, grounder.precision]
+        )
 
     def evaluate(self, targets: Targets) -> Evaluation:
         """Every process must call this, and each gets the whole evaluation."""
@@ -58,6 +63,9 @@ class Evaluator:
         """Keep a result in the model's folder, if that is the user's own and can take it."""
         if not self.is_users_folder:
             return
+        if self.grounder.precision in ("bf16", "fp16"):
+            logger.warning("note: not stored with the model, whose own precision is fp32")
+            return
         try:
             store_result(self.folder, self.digest, result)
         except (OSError, PamlError) as error:
@@ -67,7 +75,7 @@ class Evaluator:
 
     def _answer_own_share(self, targets: Targets) -> list[Answer]:
         self._check_phrases(targets)
-        count, device = self.processes.count, self.grounder.model.device.type
+        count, device = self.processes.count, self.grounder.device
         shared = f", shared among {count} processes" if count > 1 else ""
         logger.info("Grounding %s on %s%s", plural(len(targets), "phrase"), device, shared)
         batches = tqdm(
@@ -99,7 +107,7 @@ class Evaluator:
         for phrase, source in zip(targets.phrases, targets.sources, strict=True):
             if not any(map(str.isalnum, phrase)):
                 try:
-                    self.grounder.processor.tokenize([phrase])
+                    self.grounder.tokenize([phrase])
                 except PamlError:
                     raise PamlError(f"{source}: the phrase {phrase!r} has no words.") from None
 

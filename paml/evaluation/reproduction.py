@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..corpora import ReadOptions
+from ..downloads import locate
 from ..errors import PamlError
-from ..models import locate
 from ..provenance import TRAINING_FILE, Training
 from .discovery import Part, find_corpora
 from .evaluator import Evaluator

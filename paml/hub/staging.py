@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from processing.pipeline_paml import Grounded
+from processing.phrases import Grounded
 
 from ..errors import PamlError
 from ..export import write_export

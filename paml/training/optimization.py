@@ -52,6 +52,8 @@ def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     warm = min(1.0, (step + 1) / max(1.0, recipe.warmup * total_steps))
     if recipe.schedule == "step":
         return warm * (0.1 if _has_reached(recipe.drop_epoch, recipe, step, total_steps) else 1.0)
+    if recipe.schedule == "linear":
+        return warm * (1 - step / total_steps)
     return warm * (1 + math.cos(math.pi * step / total_steps)) / 2
 
 

@@ -10,10 +10,10 @@ from typing import Any, get_args, get_origin
 from ..errors import PamlError
 
 RECIPES = Path(__file__).parent / "recipes"
-SCHEDULES = ("cosine", "step")
+SCHEDULES = ("cosine", "linear", "step")
 MAY_BE_ZERO = (
     *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
-    *("warmup", "validation_fraction", "seed", "expressions", "absent_phrases"),
+    *("warmup", "validation_fraction", "seed", "expressions", "absent_phrases", "coarse"),
 )
 
 
@@ -41,9 +41,10 @@ class Recipe:
     frozen_epochs: int = _setting(0, "hold the backbones and fusion layers still for this long")
     weight_decay: float = _setting(1e-4, "on matrices; biases, norms and scalars have none")
     max_grad_norm: float = _setting(1.0, "clip the gradient to this norm")
-    schedule: str = _setting("cosine", "cosine, or step: a tenth of the rate from drop_epoch on")
+    schedule: str = _setting("cosine", "cosine, linear, or step: a tenth from drop_epoch on")
     drop_epoch: int = _setting(60, "when the step schedule drops")
     warmup: float = _setting(0.0, "the share of the run over which the rate rises")
+    coarse: float = _setting(0.0, "the share of the run that starts on a grid of half the size")
     gradient_accumulation_steps: int = _setting(1, "split each step into this many passes")
     gradient_checkpointing: bool = _setting(False, "recompute activations, to save memory")
     validations: int = _setting(5, "how many times to validate, at most")
@@ -58,7 +59,7 @@ class Recipe:
             _check(setting.name, getattr(self, setting.name), setting.type)
         if self.schedule not in SCHEDULES:
             raise PamlError(f"schedule is {' or '.join(SCHEDULES)}, not {self.schedule!r}")
-        for name in ("warmup", "validation_fraction"):
+        for name in ("warmup", "coarse", "validation_fraction"):
             if getattr(self, name) >= 1:
                 raise PamlError(f"{name} is a share under 1, not {getattr(self, name)}")
 

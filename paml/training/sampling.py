@@ -89,6 +89,10 @@ class Plan:
             return [Sample(s.rows, mirrored=side) for s in samples for side in (False, True)]
         return samples
 
+    def grid_size(self, step: int, full_size: int) -> int:
+        """What the words mean is learned as well on a quarter of the cells, and much sooner."""
+        return max(1, full_size // 2) if step < self.recipe.coarse * self.total_steps else full_size
+
     def validates_after(self, step: int) -> bool:
         """Evenly spread and at the end, but no closer than an epoch or 100 steps."""
         interval = math.ceil(self.total_steps / self.recipe.validations)

@@ -9,9 +9,10 @@ from modeling_paml.modeling_paml import PamlModel
 from processing.processing_paml import PamlProcessor
 
 from ..corpora import Corpus, list_splits, load_corpus, mix, split_by_photo, warn_of_shared_photos
+from ..downloads import locate
 from ..errors import PamlError
 from ..expressions import generate
-from ..models import load_model, load_weights, locate
+from ..models import load_model, load_weights
 from ..presets import check_settings, new_model
 from ..provenance import Training, TrainingData
 from .job import Job

@@ -47,6 +47,7 @@ def validate_and_calibrate(
     model: PamlModel, batcher: Batcher, accelerator: Accelerator, workers: int
 ) -> Validation:
     """The processes share whole batches, so that no row is repeated as padding."""
+    model.encoder.grid_size = model.config.grid_size
     model.eval().scorer.calibration.copy_(torch.tensor(IDENTITY))
     rows, samples = batcher.rows, batcher.rows.samples(PHRASES)
     batches = [samples[start : start + PHOTOS] for start in range(0, len(samples), PHOTOS)]

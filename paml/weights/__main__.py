@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 
 from ..digests import weights_digest
+from ..downloads import SHIPPED
 from ..errors import PamlError, run_command
-from ..models import SHIPPED, load_model, save_head
+from ..models import load_model, save_head
 from ..provenance import TRAINING_FILE
 
 

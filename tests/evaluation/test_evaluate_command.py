@@ -7,13 +7,13 @@ import pytest
 import torch
 from PIL import Image
 
+from paml import Grounder
 from paml.corpora import ReadOptions, load_corpus, split_by_photo
 from paml.digests import weights_digest
 from paml.evaluation.misses import draw_misses, worst_misses
 from paml.evaluation.results import RESULTS_FILE, read_results
 from paml.evaluation.scoring import Evaluation
 from paml.evaluation.targets import load_targets
-from paml.grounding import Grounder
 from paml.models import load_model, save_model
 from paml.provenance import Training, TrainingData
 from support import run_python, tiny_model, tiny_processor, write_squares
@@ -169,7 +169,7 @@ def test_two_files_of_one_name_keep_a_result_each(evaluate, model, tmp_path):
 def test_only_a_users_own_folder_is_written_to(paml, evaluate, data, model, tmp_path, monkeypatch):
     evaluate("--no-store")
     evaluate(model=shutil.copytree(model, tmp_path / "models--a--b" / "snapshots" / "0a1b"))
-    monkeypatch.setattr("paml.models.SHIPPED", model)
+    monkeypatch.setattr("paml.downloads.SHIPPED", model)
     assert paml("evaluate", "--data", data)[0] == 0
     assert not list(tmp_path.rglob(RESULTS_FILE))
 

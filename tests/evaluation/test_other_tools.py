@@ -22,7 +22,7 @@ def lines(rows):
 @pytest.fixture
 def run(paml, tmp_path, monkeypatch):
     """Score predictions, with no way to load a model. Returns the figures or None, and stderr."""
-    monkeypatch.delattr("paml.grounding.Grounder.load")
+    monkeypatch.delattr("paml.Grounder.load")
     for folder in "ab":
         (tmp_path / folder).mkdir()
         Image.new("RGB", (200, 100)).save(tmp_path / folder / "1.png")

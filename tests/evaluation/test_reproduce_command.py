@@ -5,9 +5,9 @@ import shutil
 import pytest
 import torch
 
+from paml import Grounder
 from paml.evaluation.protocols import EXPERIMENTS
 from paml.evaluation.results import RESULTS_FILE
-from paml.grounding import Grounder
 from paml.provenance import Training, TrainingData
 from support import squares
 

@@ -55,7 +55,8 @@ def assert_encodes_like(reference, model):
 
     encoder = model.encoder
     photo_features = encoder.embed_photos(pixels)
-    encoding = encoder(photo_features, encoder.embed_phrases(ids, mask), None, mask, ids[:, 0] * 0)
+    photos = encoder.encode_photos(photo_features, None)
+    encoding = encoder(photos, encoder.embed_phrases(ids, mask), mask, ids[:, 0] * 0)
     torch.testing.assert_close(photo_features, grid, atol=2e-4, rtol=0)
     real = mask.bool()
     expected = encoder.text_projection(text)[real]

@@ -11,7 +11,7 @@ from huggingface_hub import ModelCard, close_session, constants
 from loopback_hub import READ_TOKEN, LoopbackHub, Repo
 
 import push_to_hub
-from paml.grounding import Grounder
+from paml import Grounder
 from paml.hub import staging
 from paml.models import save_model
 from support import run_python, tiny_model, tiny_processor

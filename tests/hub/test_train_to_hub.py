@@ -15,7 +15,7 @@ from card_support import snippet
 from huggingface_hub import ModelCard
 from loopback_hub import LoopbackHub
 
-from paml.grounding import Grounder
+from paml import Grounder
 from support import run_python, squares, write_squares
 
 REPO_ID = "ada/square-finder.v1"

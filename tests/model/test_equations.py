@@ -91,7 +91,9 @@ def test_inheritance_is_eq_9_and_10(model):
 
 def test_decoder_is_eq_11_to_15(model, encoding):
     keys = torch.randn(3, 16, 16)
-    stage_boxes = model.decoder(keys, encoding, None).stage_boxes
+    stage_boxes = model.decoder(
+        keys, encoding.image[encoding.photo_index], encoding, None
+    ).stage_boxes
     for i, *inputs in one_by_one(encoding):
         assert_close(stage_boxes[i], literal.decoder(model.decoder, keys[i], *inputs), **CLOSE)
 
@@ -115,9 +117,10 @@ def test_a_batch_through_the_whole_model_is_the_paper_one_pair_at_a_time(model):
     for i, photo in enumerate(inputs["photo_index"].tolist()):
         alone = processor(photos[photo], [p for group in phrases for p in group][i])
         f_v, f_l, cells, words, _ = model.encoder(
-            model.encoder.embed_photos(alone["pixel_values"]),
+            model.encode_photos(alone["pixel_values"], alone["pixel_mask"]),
             model.encoder.embed_phrases(alone["input_ids"], None),
-            *(alone[name] for name in ("pixel_mask", "attention_mask", "photo_index")),
+            alone["attention_mask"],
+            alone["photo_index"],
         )
         parts = f_v[0], f_l[0], cells[0], words[0]
         f_disv, phi = literal.discriminative(model.discriminative_encoder, *parts)
@@ -185,7 +188,7 @@ def test_an_anchored_decoder_with_no_correction_returns_the_dense_maps_box(encod
     decoder.box_head[-1].weight.zero_()
     dense_map = torch.full((3, 4, 4), -20.0)
     dense_map[:, 1:3, :1] = 20
-    decoding = decoder(torch.zeros(3, 16, 16), encoding, dense_map.flatten(1))
+    decoding = decoder(*torch.zeros(2, 3, 16, 16), encoding, dense_map.flatten(1))
     assert_close(decoding.stage_boxes, torch.tensor([0.125, 0.5, 0.25, 0.5]).expand(3, 2, 4))
 
 

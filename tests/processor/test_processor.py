@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from torch.testing import assert_close
 
-from paml import Grounder, PamlError
+from paml import PamlError
+from paml.inference.torch_grounder import TorchGrounder
 from support import squares, tiny_model, tiny_processor
 
 PHOTO = squares(4)[0]
@@ -14,7 +15,7 @@ PHOTO = squares(4)[0]
 
 @pytest.fixture(scope="module")
 def ground():
-    return Grounder(tiny_model(), tiny_processor())
+    return TorchGrounder(tiny_model(), tiny_processor())
 
 
 def post_process(processor, boxes_cxcywh, size, **options):

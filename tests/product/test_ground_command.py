@@ -40,8 +40,8 @@ def test_the_shipped_model_finds_things_in_the_example_with_no_network(paml, mon
 
 def test_the_shipped_model_meets_its_floor_and_its_stored_result(paml, shared_data):
     from paml.digests import weights_digest
+    from paml.downloads import SHIPPED
     from paml.evaluation.results import read_results
-    from paml.models import SHIPPED
 
     flags = "--data", shared_data / "flickr30k_entities", "--split", "test", "--json"
     measured = json.loads(paml("evaluate", *flags)[1])

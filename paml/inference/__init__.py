@@ -1,0 +1,1 @@
+"""Grounding photos with a trained model, through PyTorch or ONNX Runtime."""

@@ -1,0 +1,79 @@
+"""Write a model as a folder for ONNX Runtime, and check its boxes against PyTorch's."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from processing.processing_paml import PamlProcessor
+
+from ..downloads import locate
+from ..errors import PamlError
+from ..files import atomic_folder
+from ..models import load_model
+from ..provenance import TRAINING_FILE
+from .grounder import Grounder
+from .onnx_format import TOKENIZER_FILE, Settings
+from .onnx_graphs import write_graphs
+from .onnx_grounder import OnnxGrounder
+from .torch_grounder import TorchGrounder
+
+logger = logging.getLogger(__name__)
+
+# Of the photo's size. Rounding to int8 can tip a close call, so there the median box counts.
+WORST_FP32, MEDIAN_INT8 = 1e-3, 0.05
+PHRASES = ["a red ball", "the blue box on the right, beside the ball", "grass", "the sky", "ball"]
+
+
+def export_onnx(name: str | Path | None, folder: Path, precision: str = "fp32") -> None:
+    source = locate(name)
+    with atomic_folder(folder) as partial:
+        model, processor = load_model(source, str(name or source))
+        logger.info("Tracing the model. This can take a few minutes.")
+        write_graphs(model, processor, partial, int8=precision == "int8")
+        processor.tokenizer.backend_tokenizer.save(str(partial / TOKENIZER_FILE))
+        _settings(processor, precision).write(partial)
+        if (source / TRAINING_FILE).exists():  # it has the data's terms
+            shutil.copyfile(source / TRAINING_FILE, partial / TRAINING_FILE)
+
+        gaps = _gaps(TorchGrounder(model, processor), OnnxGrounder(partial))
+        median, worst = np.median(gaps), gaps.max()
+        report = f"by {median:.1e} of the photo at the median, and {worst:.1e} at most"
+        if not (median <= MEDIAN_INT8 if precision == "int8" else worst <= WORST_FP32):
+            raise PamlError(f"{folder}: not written. Its boxes differ from PyTorch's {report}.")
+        logger.info("%d test boxes differ from PyTorch's %s", len(gaps), report)
+
+
+def _settings(processor: PamlProcessor, precision: str) -> Settings:
+    fit, tokenizer = processor.image_processor, processor.tokenizer
+    return Settings(
+        precision=precision,
+        image_size=fit.image_size,
+        do_pad=fit.do_pad,
+        image_mean=fit.image_mean,
+        image_std=fit.image_std,
+        max_length=processor.max_length,
+        pad_token_id=tokenizer.pad_token_id or 0,
+        unwanted_end=None if processor.add_separator else tokenizer.sep_token_id,
+    )
+
+
+def _gaps(first: Grounder, second: Grounder) -> np.ndarray:
+    """Each box's largest difference, on other shapes of input than those that were traced."""
+    gaps = []
+    for size, phrases in (((480, 320), PHRASES), ((240, 400), PHRASES), ((300, 300), PHRASES[:1])):
+        photo = _drawing().resize(size)
+        a, b = ([row["box"] for row in ground(photo, phrases)] for ground in (first, second))
+        gaps += (np.abs(np.subtract(a, b)) / (size * 2)).max(-1).tolist()
+    return np.array(gaps)
+
+
+def _drawing() -> Image.Image:
+    photo = Image.new("RGB", (480, 320), "skyblue")
+    pen = ImageDraw.Draw(photo)
+    pen.rectangle((0, 200, 480, 320), "green")
+    pen.ellipse((50, 130, 190, 270), "red")
+    pen.rectangle((280, 110, 420, 280), "blue")
+    return photo

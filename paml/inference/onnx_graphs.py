@@ -1,0 +1,162 @@
+"""A model's two halves as ONNX graphs."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxscript  # noqa: F401  torch imports it late, where its absence would be hard to read
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from modeling_paml.encoder import EncodedPhotos
+from modeling_paml.modeling_paml import PamlModel
+from processing.processing_paml import PamlProcessor
+
+from ..digests import weights_digest
+from .onnx_format import PHOTO_GRAPH, PHRASE_GRAPH
+
+OPSET = 20
+LARGE = 768 * 128  # smaller matrices cost little, and stay in fp32
+
+
+class PhotoHalf(nn.Module):
+    def __init__(self, model: PamlModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixel_values: Tensor, pixel_mask: Tensor | None = None) -> dict[str, Tensor]:
+        with PlainOperators():
+            image, memories, mask, _ = self.model.encode_photos(pixel_values, pixel_mask)
+        features = {"image": image} if mask is None else {"image": image, "image_mask": mask}
+        for layer, memory in enumerate(memories):
+            features.update(zip(_memory_names(layer), memory, strict=False))
+        return features
+
+
+class PhraseHalf(nn.Module):
+    """Any number of phrases on one photo."""
+
+    def __init__(self, model: PamlModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, features: dict[str, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        layers = map(_memory_names, range(self.model.config.num_fusion_layers))
+        memories = [tuple(features[n] for n in names if n in features) for names in layers]
+        photo = EncodedPhotos(features["image"], memories, features.get("image_mask"))
+        with PlainOperators():
+            found = self.model.ground(
+                photo, input_ids, attention_mask, torch.zeros_like(input_ids[:, 0])
+            )
+        return found["pred_boxes"], found["scores"]
+
+
+class PlainOperators(TorchFunctionMode):
+    """Spell out two operators, which would be exported with a loop or with guards against NaN."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        plain = {F.embedding_bag: _weighted_rows, F.scaled_dot_product_attention: _attention}
+        return plain.get(func, func)(*args, **kwargs or {})
+
+
+def _weighted_rows(index: Tensor, table: Tensor, per_sample_weights: Tensor, **_: Any) -> Tensor:
+    return (per_sample_weights[:, None] @ F.embedding(index, table))[:, 0]
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    if is_causal:
+        raise ValueError("a backbone with causal attention cannot be exported")
+    logits = query * (scale or query.shape[-1] ** -0.5) @ key.mT
+    if attn_mask is not None:
+        is_bias = attn_mask.is_floating_point()
+        logits = logits + (attn_mask if is_bias else torch.where(attn_mask, 0.0, -torch.inf))
+    return logits.softmax(-1) @ value
+
+
+def _memory_names(layer: int) -> tuple[str, str]:
+    return f"keys_{layer}", f"values_{layer}"
+
+
+@torch.no_grad()
+def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8: bool) -> None:
+    pixels = dict(processor(torch.rand(2, 3, 60, 80)))
+    del pixels["photo_sizes"]
+    text = dict(processor(text=["the dog on the left", "a dog", "a red square"]))
+    features = {name: both[:1] for name, both in PhotoHalf(model)(**pixels).items()}
+    photos, phrases, tokens = map(torch.export.Dim, ("photos", "phrases", "tokens"))
+    halves = {
+        PHOTO_GRAPH: {
+            "model": PhotoHalf(model).eval(),
+            "args": tuple(pixels.values()),
+            "dynamic_shapes": [{0: photos}] * len(pixels),
+            "input_names": [*pixels],
+            "output_names": [*features],
+        },
+        PHRASE_GRAPH: {
+            "model": PhraseHalf(model).eval(),
+            "args": (*text.values(), features),
+            "kwargs": {},
+            "dynamic_shapes": [*[{0: phrases, 1: tokens}] * 2, dict.fromkeys(features)],
+            "input_names": [*text, *features],
+            "output_names": ["pred_boxes", "scores"],
+        },
+    }
+    digest = weights_digest(model)
+    for name, arguments in halves.items():
+        with _quiet():
+            program = torch.onnx.export(**arguments, opset_version=OPSET, verbose=False)
+            assert program is not None
+            graph = program.model_proto
+            for node in graph.graph.node:
+                del node.metadata_props[:]  # stack traces, with this machine's paths
+            if int8:
+                graph = _quantize(graph, folder / name)
+        onnx.helper.set_model_props(graph, {"weights": digest})
+        onnx.save(graph, folder / name)
+
+
+def _quantize(graph: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    """Large weights get a scale for each column, and activations are rounded as they come."""
+    matrices = (each for each in graph.graph.initializer if len(each.dims) == 2)
+    large = {each.name for each in matrices if each.dims[0] * each.dims[1] >= LARGE}
+    del graph.graph.value_info[:]  # the quantizer transposes weights, and trips on old shapes
+    quantize_dynamic(
+        graph,
+        path,
+        op_types_to_quantize=["MatMul", "Gather"],
+        nodes_to_quantize=[node.name for node in graph.graph.node if large & {*node.input}] or [""],
+        weight_type=QuantType.QInt8,
+        per_channel=True,
+        reduce_range=True,  # seven bits: with eight, AVX2's sums of products saturate
+    )
+    return onnx.load(path)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's advice is for its own developers. The result is checked instead."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

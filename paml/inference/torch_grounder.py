@@ -1,0 +1,72 @@
+"""Grounding with PyTorch."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from modeling_paml.encoder import EncodedPhotos
+from modeling_paml.modeling_paml import PamlModel
+from processing.phrases import Grounded
+from processing.pipeline_paml import as_records
+from processing.processing_paml import PamlProcessor
+
+from ..digests import weights_digest
+from ..errors import PamlError
+from .grounder import Grounder
+
+logger = logging.getLogger(__name__)
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class TorchGrounder(Grounder):
+    """Below fp32 it uses autocast, so the weights, the bank and the boxes stay in fp32."""
+
+    def __init__(self, model: PamlModel, processor: PamlProcessor, precision: str = "fp32") -> None:
+        self.model, self.processor = model, processor
+        self.device = model.device.type
+        self.precision = _choose_precision(precision, self.device)
+
+    @torch.inference_mode()
+    def _encode(self, photos: list[Any]) -> EncodedPhotos:
+        with self._autocast():
+            return self.model.encode_photos(**self.processor(photos).to(self.model.device))
+
+    @torch.inference_mode()
+    def _ground(self, features: EncodedPhotos, phrases: list[list[str]]) -> list[Grounded]:
+        inputs = self.processor(text=phrases).to(self.model.device)
+        with self._autocast():
+            outputs = self.model(**inputs, encoded_photos=features)
+        post_process = self.processor.post_process_grounded_object_detection
+        return list(map(as_records, post_process(outputs, text_labels=phrases)))
+
+    def tokenize(self, phrases: Sequence[str]) -> list[list[int]]:
+        return self.processor.tokenize(phrases)
+
+    def identify(self) -> tuple[str, Any]:
+        settings = self.model.config.to_json_string(), self.processor.to_json_string()
+        return weights_digest(self.model), settings
+
+    def _autocast(self) -> Any:
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.device, DTYPES[self.precision])
+
+
+def _choose_precision(asked: str, device: str) -> str:
+    if device == "cpu":
+        features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+        has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        if asked == "fp16":
+            raise PamlError("fp16 needs a GPU. On a CPU, use bf16 or fp32.")
+        if asked == "bf16" and features and not has_bf16:
+            logger.warning("warning: this CPU has no bf16 instructions, so fp32 is faster")
+        fastest = "bf16" if has_bf16 else "fp32"
+    elif device == "cuda":
+        fastest = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    else:
+        fastest = "fp32"
+    return fastest if asked == "auto" else asked
