@@ -54,6 +54,8 @@ ROWS = {
     "Positions: iRPE": "--set position_encoding=irpe",
     "Ours: no dense loss": "--set dense_loss_weight=0",
     "Ours: no anchors": off("use_anchors"),
+    "Ours: no early layer": "--set early_vision_layer=0",
+    "Ours: a coarse start": "--coarse 0.7",
     "Ours: no adapter": "--set num_adapter_layers=0",
     "Ours: no sine positions on f_v": off("use_absolute_positions"),
     "Ours: AdamW at 1e-3 for Muon": "--no-muon --learning-rate 1e-3",

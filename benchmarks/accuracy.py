@@ -11,41 +11,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
-import torch
 from tqdm import tqdm
-from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
 from paml import Grounder
 from paml.corpora import ReadOptions
-from paml.digests import weights_digest
 from paml.errors import run_command
 from paml.evaluation.journal import open_journal
 from paml.evaluation.scoring import Evaluation
 from paml.evaluation.targets import Targets, load_targets
-from processing.photos import load_photo, photo_size
+from processing.photos import photo_size
 
-OWL_VIT = "google/owlvit-base-patch32"
+from .owl_vit import OWL_VIT, OwlVit
 
 Contender = Callable[[str, list[str]], list[list[float]]]  # a photo's path and phrases to boxes
-
-
-class OwlVit:
-    """For each phrase, the box with that phrase's highest logit."""
-
-    def __init__(self) -> None:
-        self.processor = OwlViTProcessor.from_pretrained(OWL_VIT)
-        self.model = OwlViTForObjectDetection.from_pretrained(OWL_VIT).eval()
-
-    @torch.inference_mode()
-    def __call__(self, path: str, phrases: list[str]) -> list[list[float]]:
-        photo = load_photo(path)
-        text = self.processor.tokenizer(
-            phrases, padding=True, truncation=True, max_length=16, return_tensors="pt"
-        )
-        outputs = self.model(**text, **self.processor.image_processor(photo, return_tensors="pt"))
-        centre, size = outputs.pred_boxes[0, outputs.logits[0].argmax(0)].chunk(2, -1)
-        corners = torch.cat([centre - size / 2, centre + size / 2], -1)
-        return (corners * torch.tensor(photo.size * 2)).tolist()
 
 
 def paml_boxes(ground: Grounder, path: str, phrases: list[str]) -> list[list[float]]:
@@ -58,18 +36,19 @@ def fixed_box(margin: float, path: str, phrases: list[str]) -> list[list[float]]
     return [box] * len(phrases)
 
 
-def compare(corpora: list[Targets], model: str | None) -> None:
+def compare(corpora: list[Targets], model: str | None, only: str | None) -> None:
     questions: dict[str, dict[str, None]] = defaultdict(dict)  # corpora share photos
     for targets in corpora:
         for path, phrase in zip(targets.paths, targets.phrases, strict=True):
             questions[path][phrase] = None
-    ground = Grounder.load(model, "cpu")
-    contenders: dict[str, tuple[Contender, str]] = {
-        "PAML": (partial(paml_boxes, ground), weights_digest(ground.model)),
-        OWL_VIT: (OwlVit(), ""),
-        "The whole photo": (partial(fixed_box, 0.0), ""),
-        "A centred box, 60% of each edge": (partial(fixed_box, 0.2), ""),
-    }
+    contenders: dict[str, tuple[Contender, str]] = {}
+    if only != "others":
+        ground = Grounder.load(model, "cpu")
+        contenders["PAML"] = partial(paml_boxes, ground), ground.identify()[0]
+    if only != "paml":
+        contenders[OWL_VIT] = OwlVit(), ""
+        contenders["The whole photo"] = partial(fixed_box, 0.0), ""
+        contenders["A centred box, 60% of each edge"] = partial(fixed_box, 0.2), ""
 
     print("| Acc@0.5 (95% interval) |", " | ".join(t.describe() for t in corpora), "|")
     print("|---" * (len(corpora) + 1) + "|")
@@ -94,8 +73,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+")
     parser.add_argument("--model", help="default: the shipped model")
+    parser.add_argument("--only", choices=["paml", "others"])
     args = parser.parse_args()
-    compare([load_targets(data, None, ReadOptions()) for data in args.data], args.model)
+    compare([load_targets(data, None, ReadOptions()) for data in args.data], args.model, args.only)
 
 
 if __name__ == "__main__":

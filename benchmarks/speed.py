@@ -1,42 +1,145 @@
-"""PAML against OWL-ViT, from a JPEG file to boxes, in turns within one run.
+"""PAML's fast paths, the literal model and OWL-ViT, from a JPEG file to boxes, in turns.
 
-python -m benchmarks.speed
+    python -m benchmarks.speed
+
+It needs an idle machine, about 10 GB of memory, and 2 GB in --work, where its exports are kept.
 """
 
+import argparse
+import os
 import statistics
-import tempfile
+import subprocess
+import sys
 import time
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
-import torch
-from PIL import Image
-from skimage.data import astronaut
+import numpy as np
 
-from paml import Grounder
+from . import contenders
+from .contenders import FURTHER, STEP, Case, Contender, Turn
 
-from .accuracy import OWL_VIT, Contender, OwlVit, paml_boxes
+NAMES = {
+    "fp32": "PyTorch",
+    "bf16": "PyTorch, bf16",
+    "onnx": "ONNX",
+    "onnx-int8": "ONNX, int8",
+    "literal": "Literal",
+    "owl-vit": "OWL-ViT",
+}
+ROUNDS = 9
+PATIENCE = 15  # seconds: a case that has taken this long in all is not repeated
+PHOTO_SIZE = 512
 
-PHRASES = ["the woman", "her hair", "an orange suit", "a helmet", "a flag", "a rocket", "her face"]
-PHRASES += ["the patch on the left"]
-ROUNDS = 15
+Turns = dict[str, dict[Case, list[Turn]]]
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    """This process stays small, since its children would inherit its peak memory."""
+    with new_process() as process:
+        return process.submit(function, *arguments).result()
+
+
+def race(
+    processes: dict[Contender, ProcessPoolExecutor], cases: Sequence[Case], kinds: Sequence[str]
+) -> Turns:
+    turns: Turns = defaultdict(lambda: defaultdict(list))
+    for number in range(ROUNDS):
+        print(f"{', '.join(map(str, cases))}: round {number + 1} of {ROUNDS}", file=sys.stderr)
+        for case in cases:
+            for contender, process in processes.items():
+                if contender.kind in kinds:
+                    taken = turns[contender.kind][case]
+                    if sum(turn.seconds for turn in taken) < PATIENCE:
+                        time.sleep(0.03)  # until the last contender's threads stop spinning
+                        taken.append(process.submit(contenders.take_turn, contender, case).result())
+    return turns
+
+
+def median(turns: list[Turn]) -> float:
+    return statistics.median(turn.seconds for turn in turns)
+
+
+def print_table(title: str, turns: Turns) -> None:
+    cases = [f"{case} phrases" if isinstance(case, int) else case for case in turns["fp32"]]
+    print(f"\n| {title}: median ms (least-most) |", " | ".join(cases), "| Peak MB |")
+    print("|---" * (len(cases) + 2) + "|")
+    for kind, by_case in turns.items():
+        cells = []
+        for taken in by_case.values():
+            least, most = (pick(1000 * turn.seconds for turn in taken) for pick in (min, max))
+            spread = f"{least:,.0f}-{most:,.0f}" if len(taken) > 1 else "once"
+            cells.append(f"{1000 * median(taken):,.0f} ({spread})")
+        peak = max(turn.peak_mb for taken in by_case.values() for turn in taken)
+        print(f"| {NAMES[kind]} |", " | ".join(cells), f"| {peak:,.0f} |")
+    print(flush=True)
+
+
+def measure(model: str, folder: Path, has_bf16: bool) -> None:
+    in_torch = ["fp32", "bf16"][: 1 + has_bf16]
+    ours = [*in_torch, "onnx", "onnx-int8"]
+    others = ["literal"] if model == "paper" else ["literal", "owl-vit"]
+    with ExitStack() as stack:
+        processes = {
+            Contender(k, folder): stack.enter_context(new_process()) for k in ours + others
+        }
+        turns = race(processes, (1, 8, 64), ours + others)
+        print_table(model, turns)
+        for kind in ours:
+            taken, literal = turns[kind][8], turns["literal"][8]
+            ratios = (f"{median(turns[o][8]) / median(taken):.1f}x {NAMES[o]}" for o in others)
+            gap = np.abs(np.subtract(taken[0].boxes, literal[0].boxes)).max() / PHOTO_SIZE
+            print(f"{NAMES[kind]}, 8 phrases: {', '.join(ratios)}; {gap:.0e} from Literal's boxes")
+
+        plain, process = next(iter(processes.items()))
+        rate = process.submit(contenders.count_operations, plain, 8).result() / median(
+            turns["fp32"][8]
+        )
+        best = apart(contenders.matrix_rate)
+        print(f"PyTorch does {rate / 1e9:.0f} GFLOP/s, {rate / best:.0%} of a large product's rate")
+
+        if model != "paper":
+            print_table(model, race(processes, (1, FURTHER, 64, 640), ours))
+        print_table(model, race(processes, [STEP], [*in_torch, "literal"]))
+
+
+def whole_command(folder: Path, model: str | Path) -> Turn:
+    arguments = ["ground", str(folder / "photo.jpg"), "the woman", "--model", str(model)]
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "paml", *arguments], stdout=subprocess.DEVNULL
+    )
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
+        sys.exit(f"paml {' '.join(arguments)} failed")
+    return Turn(time.perf_counter() - start, contenders.megabytes(usage), None)
 
 
 def main() -> None:
-    ground = Grounder.load(device="cpu")
-    contenders: dict[str, Contender] = {"PAML": partial(paml_boxes, ground), OWL_VIT: OwlVit()}
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "photo.jpg")
-        Image.fromarray(astronaut()).save(path)
-        for _ in range(1 + ROUNDS):
-            for name, contender in contenders.items():
-                start = time.perf_counter()
-                contender(str(path), PHRASES)
-                seconds[name].append(time.perf_counter() - start)
-    print(f"One 512 x 512 photo, {len(PHRASES)} phrases, {torch.get_num_threads()} threads, fp32")
-    for name, (_, *warm) in seconds.items():
-        print(f"{name}: median {statistics.median(warm):.3f} s, {min(warm):.3f} to {max(warm):.3f}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["shipped", "paper"], help="or folders")
+    parser.add_argument("--work", type=Path, default=Path("runs/speed"))
+    args = parser.parse_args()
+    machine, has_bf16 = apart(contenders.describe_machine)
+    print(f"{machine}. One {PHOTO_SIZE} x {PHOTO_SIZE} JPEG, up to {ROUNDS} rounds.")
+    for model in args.models:
+        folder = apart(contenders.prepare, model, args.work)
+        measure(model, folder, has_bf16)
+        if model != "paper":
+            runs = {"fp32": model, "onnx-int8": folder / "onnx-int8"}
+            turns: Turns = {kind: {"paml ground": []} for kind in runs}
+            for kind in [*runs] * 3:
+                turns[kind]["paml ground"].append(whole_command(folder, runs[kind]))
+            print_table(f"{model}, as a whole process", turns)
 
 
 if __name__ == "__main__":

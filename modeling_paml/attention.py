@@ -180,4 +180,5 @@ def per_phrase(per_photo: Tensor, photo_index: Tensor) -> Tensor:
     """Repeat each photo's rows for its phrases. A lone photo is not copied."""
     if per_photo.shape[0] == 1:
         return per_photo.expand(photo_index.shape[0], *per_photo.shape[1:])
-    return per_photo.contiguous().index_select(0, photo_index)
+    # As rows of a table, since that has the fastest gradient.
+    return F.embedding(photo_index, per_photo.flatten(1)).unflatten(1, per_photo.shape[1:])

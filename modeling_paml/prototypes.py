@@ -75,9 +75,10 @@ class PrototypeBank(nn.Module):
         index, weight = neighbours
         sizes = points.new_zeros(self.cluster_sizes.shape)
         sizes.index_add_(0, index.flatten(), weight.flatten())
-        sums = points.new_zeros(self.cluster_sums.shape)
-        for rank in range(self.num_neighbours):
-            sums.index_add_(0, index[:, rank], points * weight[:, rank, None])
+        chosen, order = index.flatten().sort(stable=True)  # each prototype's tokens are a bag
+        starts = torch.searchsorted(chosen, torch.arange(len(sizes), device=chosen.device))
+        tokens, shares = order // self.num_neighbours, weight.flatten()[order]
+        sums = F.embedding_bag(tokens, points, starts, mode="sum", per_sample_weights=shares)
         sizes, sums = _sum_over_processes(sizes), _sum_over_processes(sums)
         if not sums.isfinite().all():
             return

@@ -29,7 +29,8 @@ Row = Mapping[str, Any]
 EXTRAS = ("caption", "members")
 CAPTION_WORDS = 11
 # A thing with no rival teaches less, so it gets each sort of expression only this often.
-ALONE = {"place": 0.04, "relation": 0.25, "caption": 0.6}
+ALONE = {"place": 0.08, "relation": 0.25, "caption": 0.6}
+NAMELESS = 0.2  # how often "the left one" is used, where it would be understood
 
 
 def generate(corpus: Corpus, expressions: int, absent: int, seed: int = 0) -> Corpus:
@@ -66,7 +67,11 @@ def _describe(scene: Scene, rng: Random) -> Iterator[Row]:
             rivals = scene.rivals(thing, noun)
             if sort == "place":
                 found = places(thing, rivals)
-                wordings = list(WORDINGS[rng.choice(found)]) if found else []
+                wordings = list(WORDINGS[place := rng.choice(found)]) if found else []
+                needs_no_noun = rivals and rivals == scene.rivals(thing) and scene.is_about(thing)
+                if wordings and needs_no_noun and rng.random() < NAMELESS:
+                    called = "one"
+                    wordings += [place] * 3 if place in ("left", "right", "middle") else []
             else:
                 wordings = by_neighbour(thing, rivals, scene)
                 wordings += by_clothes(thing, rivals, scene) if thing.is_person else []

@@ -76,6 +76,11 @@ class Scene:
             and not (other.nouns & opposite and noun not in other.nouns)
         ]
 
+    def is_about(self, thing: Thing) -> bool:
+        """Whether "one" can only mean its kind: no other sort of object comes near its size."""
+        others = (t for t in self.things if t.is_object and not t.kinds & thing.kinds)
+        return all(area(other.box) < area(thing.box) / 3 for other in others)
+
 
 def _members(row: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """Split "three dogs" into a row for each dog, where each has a box of its own."""

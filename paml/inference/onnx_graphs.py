@@ -113,8 +113,7 @@ def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8:
         },
         PHRASE_GRAPH: {
             "model": PhraseHalf(model).eval(),
-            "args": (*text.values(), features),
-            "kwargs": {},
+            "kwargs": {**text, "features": features},
             "dynamic_shapes": [*[{0: phrases, 1: tokens}] * 2, dict.fromkeys(features)],
             "input_names": [*text, *features],
             "output_names": ["pred_boxes", "scores"],

@@ -28,7 +28,7 @@ class TorchGrounder(Grounder):
     def __init__(self, model: PamlModel, processor: PamlProcessor, precision: str = "fp32") -> None:
         self.model, self.processor = model, processor
         self.device = model.device.type
-        self.precision = _choose_precision(precision, self.device)
+        self.precision = choose_precision(precision, self.device)
 
     @torch.inference_mode()
     def _encode(self, photos: list[Any]) -> EncodedPhotos:
@@ -56,7 +56,7 @@ class TorchGrounder(Grounder):
         return torch.autocast(self.device, DTYPES[self.precision])
 
 
-def _choose_precision(asked: str, device: str) -> str:
+def choose_precision(asked: str, device: str) -> str:
     if device == "cpu":
         features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
         has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))

@@ -2,12 +2,13 @@ from collections import Counter
 
 import pytest
 import torch
+from PIL import ImageOps
 from torch.testing import assert_close
 
 from paml.corpora import load_corpus, mix
 from paml.training.batches import Batcher
 from paml.training.recipe import Recipe
-from paml.training.sampling import Plan, Rows, share
+from paml.training.sampling import Plan, Rows, Sample, share
 from support import squares, tiny_model, tiny_processor, write_squares
 
 
@@ -79,3 +80,34 @@ def test_a_full_cache_never_runs_the_backbones(rows):
         backbone.register_forward_hook(lambda *_: calls.append(1))
     model(**cached(rows, model, tiny_processor()))
     assert not calls
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_mirrored_sample_flips_its_photo_its_boxes_and_its_sides(rows, is_cached):
+    model, processor = tiny_model(), tiny_processor()
+    rows.phrases[0], (x0, y0, x1, y1) = "the left square", rows.boxes_xyxy[0]
+    batcher, samples = Batcher(rows, processor), [Sample([0], mirrored=True)]
+    if is_cached:
+        batcher.cache_features(model.encoder, [Sample([0]), *samples])
+    flipped = ImageOps.mirror(squares(0)[0])
+    expected = model(**processor(flipped, "the right square", [[[96 - x1, y0, 96 - x0, y1]]]))
+    assert_close(model(**batcher(samples)).loss, expected.loss, atol=0.01, rtol=0)
+
+
+def test_a_mirrored_run_caches_all_that_it_will_read(rows):
+    plan = Plan(rows, Recipe(batch_size=4, epochs=3, mirror=True))
+    read = {(s.rows[0], s.mirrored) for step in range(plan.total_steps) for s in plan.batch(step)}
+    assert {mirrored for _, mirrored in read} == {False, True}
+    assert read <= {(sample.rows[0], sample.mirrored) for sample in plan.used()}
+
+
+def test_features_made_in_bf16_are_kept_apart(rows):
+    model, processor = tiny_model(), tiny_processor()
+    with torch.autocast("cpu"):
+        rough = cached(rows, model, processor)["photo_features"]
+    assert not torch.equal(rough, cached(rows, model, processor)["photo_features"])
+
+
+def test_the_coarse_share_of_a_run_comes_first(rows):
+    plan = Plan(rows, Recipe(max_steps=5, coarse=0.6))
+    assert [plan.grid_size(step, 16) for step in range(5)] == [8, 8, 8, 16, 16]

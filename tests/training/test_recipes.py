@@ -15,12 +15,7 @@ CORPORA = ["refcoco", "refcoco+", "refcocog", "referit", "flickr30k"]
 @pytest.mark.parametrize("corpus", CORPORA)
 def test_each_corpus_has_the_papers_recipe(corpus):
     recipe = load_recipe(f"paper-{corpus}")
-    assert (recipe.corpus, recipe.preset, recipe.epochs, recipe.augment) == (
-        corpus,
-        "paper",
-        90,
-        True,
-    )
+    assert (recipe.corpus, recipe.preset, recipe.epochs) == (corpus, "paper", 90) and recipe.augment
 
     model = tiny_model()
     optimizer = make_optimizer(model, recipe)
@@ -42,9 +37,11 @@ def test_each_corpus_has_the_papers_recipe(corpus):
     assert rates_in(60) == pytest.approx([1e-6, 1e-6, 1e-5])
 
 
-def test_cosine_rises_then_falls():
-    factors = [rate_factor(Recipe(warmup=0.1), step, 100) for step in (0, 50, 99)]
-    assert factors == pytest.approx([0.1, 0.5, 0], abs=1e-3)
+@pytest.mark.parametrize(("schedule", "late"), [("cosine", 0.1464), ("linear", 0.25)])
+def test_the_rate_rises_then_falls(schedule, late):
+    recipe = Recipe(warmup=0.1, schedule=schedule)
+    factors = [rate_factor(recipe, step, 100) for step in (0, 50, 75, 100)]
+    assert factors == pytest.approx([0.1, 0.5, late, 0], abs=1e-3)
 
 
 def test_a_rate_of_zero_freezes_the_backbones_and_scalars_never_decay():
@@ -72,12 +69,11 @@ def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "base.toml"\nepochs = 3\nbatch_size = 4')
     flags = "--data x --epochs 5 --no-augment --set use_prototypes=False"
     recipe = load_recipe(tmp_path / "mine.toml").changed(parse_job(flags.split()).changes)
-    assert (recipe.epochs, recipe.batch_size, recipe.augment, recipe.drop_epoch) == (
+    assert (recipe.epochs, recipe.batch_size, recipe.drop_epoch) == (
         5,
         4,
-        False,
         60,
-    )
+    ) and not recipe.augment
     assert recipe.model == {"num_stages": 2, "use_prototypes": False}
 
 
@@ -88,7 +84,7 @@ def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
         ("batch_size = 2.5", "batch_size must be int"),
         ("learning_rate = nan", "more than 0"),
         ("batch_size = 0", "more than 0"),
-        ('schedule = "linear"', "cosine or step"),
+        ('schedule = "flat"', "cosine or linear or step"),
         ("epochs: 3", "line 1"),
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "papre"', "built-in recipes are finetune, paper"),

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
+from modeling_paml.decoder import Decoder
 from paml import Grounder
 from paml.digests import weights_digest
 from paml.evaluation.results import read_results
@@ -44,17 +45,8 @@ def interrupt_at(step, monkeypatch, number=signal.SIGINT):
 def test_fine_tuning_learns_and_keeps_its_best_model(train, paml, tmp_path):
     data = write_squares(tmp_path / "train", range(120))
     held_out = write_squares(tmp_path / "val", range(200, 230))
-    flags = (
-        "--val-data",
-        held_out,
-        "--learning-rate",
-        5e-3,
-        "--epochs",
-        12,
-        "--tracker",
-        "tensorboard",
-    )
-    status, out, err = train(*flags, data=data)
+    flags = "--learning-rate", 5e-3, "--epochs", 12, "--tracker", "tensorboard"
+    status, out, err = train("--val-data", held_out, *flags, data=data)
     before, after = map(float, re.findall(r"Acc@0.5 ([\d.]+)%", out))
     assert status == 0 and after > before + 25
     assert after == max(map(float, re.findall(r"Step [1-9]\d*: Acc@0.5 ([\d.]+)%", err)))
@@ -67,6 +59,19 @@ def test_fine_tuning_learns_and_keeps_its_best_model(train, paml, tmp_path):
     events = EventAccumulator(str(tmp_path / "run" / "logs")).Reload()
     assert len(events.Scalars("train/loss")) == 180
     assert events.Scalars("val/prototypes_used")[-1].value > 0.5
+
+
+def test_a_coarse_start_trains_on_a_quarter_of_the_cells_and_validates_on_all(train, monkeypatch):
+    seen, forward = [], Decoder.forward
+
+    def spy(decoder, keys, *others):
+        seen.append((decoder.training, keys.shape[1]))
+        return forward(decoder, keys, *others)
+
+    monkeypatch.setattr(Decoder, "forward", spy)
+    assert train("--max-steps", 10, "--coarse", 0.7)[0] == 0
+    assert [cells for training, cells in seen if training] == [4] * 7 + [16] * 3
+    assert {cells for training, cells in seen if not training} == {16}
 
 
 def test_init_and_data_are_the_only_flags_needed(
@@ -230,7 +235,9 @@ def test_rows_with_no_target_lower_their_phrases_score(train, tmp_path, flags):
         {"image": f"{n}.png", "phrase": "dog", "box": None, "no_target": True} for n in range(30)
     ]
     data.write_text(data.read_text() + "\n".join(map(json.dumps, absent)))
-    status, _, _ = train("--learning-rate", 5e-3, "--validations", 1, *flags, data=data)
+    status, _, _ = train(
+        "--learning-rate", 5e-3, "--epochs", 50, "--validations", 1, *flags, data=data
+    )
     ground, (photo, boxes) = Grounder.load(tmp_path / "run"), squares(77)
     dog, *present = (found["score"] for found in ground(photo, ["dog", *boxes]))
     assert status == 0 and dog < 0.1 and dog < min(present) / 2

@@ -1,0 +1,179 @@
+"""What `speed` times. Each contender lives in a process of its own, and imports what it needs."""
+
+import platform
+import resource
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+THINGS = ["the woman", "her hair", "an orange suit", "a helmet", "a flag", "a rocket", "her face"]
+THINGS += ["the patch on the left"]
+FURTHER, STEP = "a further phrase", "a training step"
+
+Job = Callable[[], Any]
+Case = int | str  # so many phrases on the photo, FURTHER or STEP
+
+
+class Contender(NamedTuple):
+    """kind: fp32, bf16, onnx, onnx-int8, literal or owl-vit. `prepare` fills the folder."""
+
+    kind: str
+    folder: Path
+
+
+class Turn(NamedTuple):
+    seconds: float
+    peak_mb: float
+    boxes: Any
+
+
+_jobs: dict[Case, Job] = {}
+_loaded: dict[str, Any] = {}
+
+
+def phrases(count: int) -> list[str]:
+    return [THINGS[number % len(THINGS)] for number in range(count)]
+
+
+def prepare(model: str, work: Path) -> Path:
+    """Write the photo and the model in each format, unless an earlier run has."""
+    import torch
+    from PIL import Image
+    from skimage.data import astronaut
+
+    from paml.digests import weights_digest
+    from paml.files import atomic_folder
+    from paml.inference.onnx_export import export_onnx
+    from paml.models import load_model, save_model
+    from paml.presets import new_model
+
+    photo = Image.fromarray(astronaut())
+    torch.manual_seed(0)
+    network, processor = new_model("paper") if model == "paper" else load_model(model)
+    folder = work / weights_digest(network)[:12]
+    if not (folder / "hf").exists():
+        if model == "paper":  # untrained, which costs the same; one pass fills the bank
+            with torch.no_grad():
+                network.train()(**processor(photo, phrases(8)))
+        with atomic_folder(folder / "hf") as partial_folder:
+            save_model(network.eval(), processor, partial_folder)
+    for kind, precision in (("onnx", "fp32"), ("onnx-int8", "int8")):
+        if not (folder / kind).exists():
+            export_onnx(folder / "hf", folder / kind, precision)
+    photo.save(folder / "photo.jpg")
+    return folder
+
+
+def describe_machine() -> tuple[str, bool]:
+    """Return a line about the CPU, and whether it has bf16."""
+    import torch
+
+    from paml.inference.torch_grounder import choose_precision
+
+    features = torch.cpu.get_capabilities()
+    wanted = ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_bf16", "neon", "dot", "bf16")
+    name = features.get("cpu_name", platform.processor())
+    found = ", ".join(each for each in wanted if features.get(each))
+    line = f"{name} ({found}), {torch.get_num_threads()} threads, torch {torch.__version__}"
+    return line, choose_precision("auto", "cpu") == "bf16"
+
+
+def take_turn(contender: Contender, case: Case) -> Turn:
+    if case not in _jobs:
+        _jobs[case] = _make_job(contender, case)
+    start = time.perf_counter()
+    boxes = _jobs[case]()
+    seconds = time.perf_counter() - start
+    return Turn(seconds, megabytes(resource.getrusage(resource.RUSAGE_SELF)), boxes)
+
+
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def count_operations(contender: Contender, case: Case) -> float:
+    """The floating-point operations in a turn's matrix products."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+
+    fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    formulas = {fused: lambda *shapes, **_: sdpa_flop_count(*shapes[:3])}
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
+        take_turn(contender, case)
+    return counter.get_total_flops()
+
+
+def matrix_rate(size: int = 2048) -> float:
+    """The best of five large fp32 products, in operations a second."""
+    import timeit
+
+    import torch
+
+    matrix = torch.randn(size, size)
+    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
+
+
+def _make_job(contender: Contender, case: Case) -> Job:
+    photo = str(contender.folder / "photo.jpg")
+    if not _loaded:
+        _loaded["model"] = _load(contender)
+        _loaded["model"](photo, phrases(2))  # a first call sets up threads and buffers
+    model = _loaded["model"]
+    if case == STEP:
+        return _training_step(contender.kind, model, photo)
+    if case == FURTHER:
+        return partial(model, model.encode(photo), phrases(1))
+    if contender.kind in ("literal", "owl-vit"):
+        return partial(model, photo, phrases(int(case)))
+    return lambda: [found["box"] for found in model(photo, phrases(int(case)))]
+
+
+def _load(contender: Contender) -> Any:
+    from paml import Grounder
+
+    kind, folder = contender
+    if kind == "owl-vit":
+        from .owl_vit import OwlVit
+
+        return OwlVit()
+    if kind == "literal":
+        from paml.models import load_model
+
+        from .literal import Literal
+
+        return Literal(*load_model(folder / "hf"))
+    if kind.startswith("onnx"):
+        return Grounder.load(folder / kind)
+    return Grounder.load(folder / "hf", "cpu", kind)
+
+
+def _training_step(kind: str, holder: Any, photo: str) -> Job:
+    """The gradient for eight phrases on one photo. `small`'s backbones are frozen and cached."""
+    import torch
+
+    from modeling_paml.losses import box_loss
+
+    model, text = holder.model, phrases(8)
+    inputs = dict(holder.processor(photo, text, [[[20, 15, 365, 512]] * 8]))
+    encoder = model.encoder
+    if model.config.vision_config.model_type == "dinov2":
+        encoder.vision_backbone.requires_grad_(False)
+        encoder.text_backbone.requires_grad_(False)
+        inputs["photo_features"] = encoder.embed_photos(inputs["pixel_values"])
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        inputs["phrase_features"] = encoder.embed_phrases(ids, mask)
+
+    def literal_step() -> None:
+        for phrase in text:
+            boxes = holder.stage_boxes(inputs, phrase)[None]
+            box_loss(boxes, inputs["labels"][:1], 5, 2).sum().backward()
+
+    def step() -> None:
+        with torch.autocast("cpu", enabled=kind == "bf16"):
+            loss = model.train()(**inputs).loss
+        loss.backward()
+
+    return literal_step if kind == "literal" else step

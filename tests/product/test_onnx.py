@@ -1,0 +1,167 @@
+"""ONNX exports against PyTorch, as `--model` runs them."""
+
+import json
+import shutil
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+from skimage.data import astronaut
+
+from benchmarks.literal import Literal
+from paml import Grounder, PamlError
+from paml.evaluation.overlap import box_ious
+from paml.inference import onnx_export
+from paml.inference.onnx_export import export_onnx
+from paml.models import load_model, save_model
+from support import ROOT, run_python, squares, tiny_model, tiny_processor, write_squares
+
+STORED = ROOT / "tests" / "stored"
+PHOTO = squares(4, (200, 90))[0]
+
+
+def boxes(found):
+    return np.array([row["box"] for row in found])
+
+
+@pytest.fixture(scope="module")
+def tiny_onnx(tiny_folder, tmp_path_factory):
+    export_onnx(tiny_folder, folder := tmp_path_factory.mktemp("onnx") / "tiny")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def shipped_int8(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx") / "int8"
+    result = run_python("-m", "paml", "export", "--format", "onnx-int8", folder)
+    assert "differ from PyTorch's" in result.stderr.splitlines()[-1]
+    return folder
+
+
+@pytest.mark.parametrize("count", [1, 2, 37])
+def test_any_phrases_give_the_literal_models_boxes_and_pytorchs_scores(
+    tiny_onnx, tiny_folder, count
+):
+    phrases = [f"The  {'red ' * (n % 7)}dog [SEP]" for n in range(count)]
+    found = Grounder.load(tiny_onnx)(PHOTO, phrases)
+    expected = Literal(*load_model(tiny_folder))(PHOTO, phrases)
+    assert (np.abs(boxes(found) - expected) / (PHOTO.size * 2)).max() < 1e-4
+    scores = [row["score"] for row in Grounder.load(tiny_folder, "cpu")(PHOTO, phrases)]
+    assert [row["score"] for row in found] == pytest.approx(scores, abs=1e-4)
+    assert [row["phrase"] for row in found] == phrases
+
+
+def test_the_photo_graph_takes_any_number_of_photos(tiny_onnx):
+    graph = onnxruntime.InferenceSession(tiny_onnx / "photos.onnx")
+    inputs = Grounder.load(tiny_onnx).fitting.fit([squares(n, (50 * n, 90))[0] for n in (1, 2, 3)])
+    del inputs["photo_sizes"]
+    last = graph.run(None, {name: array[2:] for name, array in inputs.items()})
+    for together, alone in zip(graph.run(None, inputs), last, strict=True):
+        np.testing.assert_allclose(together[2:], alone, atol=1e-5)
+
+
+def test_phrases_and_encodings_behave_as_with_pytorch(tiny_onnx, tiny_folder):
+    ground = Grounder.load(tiny_onnx)
+    assert ground(ground.encode(PHOTO), ["dog"]) == ground(PHOTO, ["dog"])
+    assert list(map(len, ground.each([(PHOTO, []), (PHOTO, ["a", "dog"])]))) == [0, 2]
+    with pytest.raises(PamlError, match="phrase 2 is empty"):
+        ground(PHOTO, ["dog", "\u200b"])
+    with pytest.warns(UserWarning, match="cut from"):
+        assert ground.tokenize(["dog " * 99]) == Grounder.load(tiny_folder).tokenize(["dog " * 99])
+
+
+def test_evaluation_scores_an_export_as_its_model(paml, tiny_onnx, tiny_folder, tmp_path):
+    flags = "--data", write_squares(tmp_path, range(6)), "--json", "--no-store"
+    ours, theirs = (paml("evaluate", "--model", m, *flags)[1] for m in (tiny_onnx, tiny_folder))
+    assert json.loads(ours) == json.loads(theirs)
+
+
+def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(shipped_int8, tmp_path):
+    Image.fromarray(astronaut()).save(photo := tmp_path / "photo.png")
+    phrases = ["the woman", "her hair", "a flag"]
+    blocked = "torch=None, transformers=None, huggingface_hub=None, onnx=None"
+    script = f"import sys; sys.modules.update({blocked}); import paml.__main__"
+    result = run_python("-c", script, "ground", photo, *phrases, "--model", shipped_int8, "--json")
+    expected = boxes(Grounder.load()(photo, phrases))
+    assert box_ious(boxes(json.loads(result.stdout)), expected, [512, 512]).min() > 0.8
+    assert sum(file.stat().st_size for file in shipped_int8.iterdir()) < 80e6
+
+
+def test_an_export_names_no_path_of_this_machine(shipped_int8):
+    for file in shipped_int8.iterdir():
+        content = file.read_bytes()
+        assert b"site-packages" not in content and str(ROOT).encode() not in content, file
+
+
+def test_an_export_with_other_boxes_is_not_written(tiny_onnx, tmp_path, monkeypatch):
+    def write_another_models_graphs(model, processor, folder, int8):
+        shutil.copytree(tiny_onnx, folder, dirs_exist_ok=True)
+
+    save_model(tiny_model(seed=1), tiny_processor(), tmp_path / "other")
+    monkeypatch.setattr(onnx_export, "write_graphs", write_another_models_graphs)
+    with pytest.raises(PamlError, match=r"not written\. Its boxes differ"):
+        export_onnx(tmp_path / "other", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "cause"),
+    [
+        ("photos.onnx", None, "photos.onnx: missing"),
+        ("phrases.onnx", "half a file", "phrases.onnx: damaged"),
+        ("tokenizer.json", "{", "tokenizer.json: damaged"),
+        ("onnx_config.json", "[]", "onnx_config.json: damaged"),
+        ("onnx_config.json", {"do_pad": "no"}, "do_pad cannot be 'no'"),
+        ("onnx_config.json", {"image_size": 64}, "not of one export"),
+        ("onnx_config.json", {"format_version": 2}, "Upgrade PAML"),
+    ],
+)
+def test_a_damaged_export_gets_one_line(paml, tiny_onnx, tmp_path, file, change, cause):
+    path = shutil.copytree(tiny_onnx, tmp_path / "copy") / file
+    if isinstance(change, dict):
+        change = json.dumps(json.loads(path.read_text()) | change)
+    path.unlink()
+    if change:
+        path.write_text(change)
+    status, _, err = paml("ground", "example", "dog", "--model", path.parent)
+    assert status == 1 and err.count("\n") == 1 and cause in err
+
+
+def test_halves_of_two_exports_are_refused(tiny_onnx, tmp_path):
+    folder = shutil.copytree(tiny_onnx, tmp_path / "mixed")
+    shutil.copy(STORED / "onnx-1" / "phrases.onnx", folder)
+    with pytest.raises(PamlError, match="not of one export"):
+        Grounder.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["ground", "example", "dog", "--device", "cuda"], "runs on the CPU"),
+        (["ground", "example", "dog", "--precision", "bf16"], "its own precision"),
+        (["export", "again"], "can only be run"),
+    ],
+)
+def test_what_an_export_cannot_do_is_refused(
+    paml, tiny_onnx, tmp_path, monkeypatch, command, cause
+):
+    monkeypatch.chdir(tmp_path)
+    status, _, err = paml(*command, "--model", tiny_onnx)
+    assert status == 1 and cause in err and not any(tmp_path.iterdir())
+
+
+def test_a_missing_runtime_names_its_extra(paml, tiny_onnx, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.delitem(sys.modules, "paml.inference.onnx_grounder")
+    with pytest.raises(SystemExit):
+        paml("ground", "example", "dog", "--model", tiny_onnx)
+    assert '".[onnx]"' in capsys.readouterr().err
+
+
+def test_an_export_of_format_1_gives_its_stored_boxes():
+    """Every release must pass this. Never write the folder again."""
+    expected = json.loads((STORED / "format-1" / "expected.json").read_text())
+    found = Grounder.load(STORED / "onnx-1")(STORED / "format-1" / "photo.png", expected["phrases"])
+    np.testing.assert_allclose(boxes(found), expected["boxes"], atol=1e-2)
