@@ -96,7 +96,7 @@ class Encoder(nn.Module):
             photo_features = F.interpolate(photo_features, (side, side), mode="bilinear")
         image = photo_features.flatten(2).mT.contiguous()
         mask = None if pixel_mask is None else cell_mask(pixel_mask, side)
-        readers = (layer.cross_attention for layer in self.fusion_layers)
+        readers: list[Any] = [layer.cross_attention for layer in self.fusion_layers]
         memories = [() if reader is None else reader.keys_and_values(image) for reader in readers]
 
         image = self.image_projection(image)

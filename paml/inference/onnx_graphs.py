@@ -66,7 +66,10 @@ class PlainOperators(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        plain = {F.embedding_bag: _weighted_rows, F.scaled_dot_product_attention: _attention}
+        plain: dict[Any, Any] = {
+            F.embedding_bag: _weighted_rows,
+            F.scaled_dot_product_attention: _attention,
+        }
         return plain.get(func, func)(*args, **kwargs or {})
 
 
@@ -103,7 +106,7 @@ def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8:
     text = dict(processor(text=["the dog on the left", "a dog", "a red square"]))
     features = {name: both[:1] for name, both in PhotoHalf(model)(**pixels).items()}
     photos, phrases, tokens = map(torch.export.Dim, ("photos", "phrases", "tokens"))
-    halves = {
+    halves: dict[str, dict[str, Any]] = {
         PHOTO_GRAPH: {
             "model": PhotoHalf(model).eval(),
             "args": tuple(pixels.values()),
