@@ -56,6 +56,7 @@ ROWS = {
     "Ours: no anchors": off("use_anchors"),
     "Ours: no early layer": "--set early_vision_layer=0",
     "Ours: a coarse start": "--coarse 0.7",
+    "Ours: no place prior": off("use_place_prior"),
     "Ours: no adapter": "--set num_adapter_layers=0",
     "Ours: no sine positions on f_v": off("use_absolute_positions"),
     "Ours: AdamW at 1e-3 for Muon": "--no-muon --learning-rate 1e-3",

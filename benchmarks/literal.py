@@ -49,14 +49,16 @@ class Literal:
             text = transformer_layer(layer, text, words, image, cells)
         f_v, f_l = encoder.image_projection(image), encoder.text_projection(text)
         if encoder.use_absolute_positions:
-            f_v = f_v + sine_positions(side, f_v.shape[1], f_v.device)
+            f_v = F.layer_norm(f_v, f_v.shape[1:]) + sine_positions(side, f_v.shape[1], f_v.device)
         for layer in encoder.adapter_layers:
             f_v = transformer_layer(layer, f_v, cells, image, cells)
 
         f_disv, phi = discriminate(model.discriminative_encoder, f_v, f_l, cells, words)
-        return decode(
-            model.decoder, inherit(model.inheritance, f_disv), f_v, f_l, cells, words, phi
-        )
+        dense = 10 * (phi - 0.3)
+        if model.place_prior is not None:
+            dense = dense + model.place_prior(f_l[None, words], None, side)[0]
+        f_q = inherit(model.inheritance, f_disv)
+        return decode(model.decoder, f_q, f_v, f_l, cells, words, dense)
 
 
 def heads(module: Module, x: Tensor) -> Tensor:
@@ -124,12 +126,18 @@ def inherit(module: Module, f_disv: Tensor) -> Tensor:
 
 
 def decode(
-    module: Module, f_q: Tensor, f_v: Tensor, f_l: Tensor, cells: Tensor, words: Tensor, phi: Tensor
+    module: Module,
+    f_q: Tensor,
+    f_v: Tensor,
+    f_l: Tensor,
+    cells: Tensor,
+    words: Tensor,
+    dense: Tensor,
 ) -> Tensor:
     """Eq. 11-15, with `small`'s anchors where the model has them."""
-    prior = torch.zeros(module.num_heads, 1, len(phi))
+    prior = torch.zeros(module.num_heads, 1, len(dense))
     if module.use_anchors:
-        prior[0, 0] = 2 * F.logsigmoid(10 * (phi - 0.3))
+        prior[0, 0] = 2 * F.logsigmoid(dense)
     f_vq, boxes = module.first_query[None], []
     for stage in module.stages:
         t_info = stage.text_norm(mca(stage.text_attention, f_vq, f_l, f_l, words)[0])

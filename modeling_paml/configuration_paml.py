@@ -47,6 +47,7 @@ class PamlConfig(PreTrainedConfig):
     num_stages: int = 6
     intermediate_size: int = 2048
     use_anchors: bool = False
+    use_place_prior: bool = False
 
     # The switches of Tables 6 to 8
     use_fusion: bool = True

@@ -101,6 +101,7 @@ class Encoder(nn.Module):
 
         image = self.image_projection(image)
         if self.use_absolute_positions:
+            image = F.layer_norm(image, image.shape[-1:])  # or it grows, and drowns the positions
             image = image + sine_positions(side, image.shape[-1], image.device).to(image.dtype)
         for layer in self.adapter_layers:
             image = layer(image, mask)

@@ -16,7 +16,7 @@ from .decoder import Decoder
 from .discriminative import DiscriminativeEncoder, Relevance
 from .encoder import EncodedPhotos, Encoder
 from .losses import box_loss, dense_logits, dense_loss, score_loss
-from .positions import BucketAttention, RelativeAttention
+from .positions import BucketAttention, PlacePrior, RelativeAttention
 from .pretrained import load_backbone, move_upper_layers
 from .prototypes import PrototypeBank, PrototypeInheritance
 from .scoring import Scorer
@@ -67,6 +67,10 @@ class PamlModel(PreTrainedModel):
         self.encoder = Encoder(config)
         self.discriminative_encoder = (
             DiscriminativeEncoder(config) if config.use_discriminative_encoder else None
+        )
+        has_map = config.use_discriminative_encoder and config.dense_loss_weight
+        self.place_prior = (
+            PlacePrior(config.hidden_size) if config.use_place_prior and has_map else None
         )
         self.inheritance = PrototypeInheritance(config) if config.use_prototypes else None
         self.decoder = Decoder(config)
@@ -181,6 +185,9 @@ class PamlModel(PreTrainedModel):
             focused, similarity = self.discriminative_encoder(encoding)
             dense_map = dense_logits(similarity) if self.config.dense_loss_weight else None
             found["similarity"] = similarity
+        if self.place_prior is not None:
+            side = grid_side(image.shape[1])
+            dense_map = dense_map + self.place_prior(encoding.text, encoding.text_mask, side)
         keys = focused
         if self.inheritance is not None:
             keys, neighbours = self.inheritance(focused, encoding.image_mask)
@@ -243,6 +250,8 @@ class PamlModel(PreTrainedModel):
             init.zeros_(module.first_query)
         elif isinstance(module, BucketAttention):
             init.zeros_(module.bucket_keys)
+        elif isinstance(module, PlacePrior):
+            init.zeros_(module.weight)
         elif isinstance(module, Scorer):
             init.copy_(module.calibration, torch.tensor([1.0, 0.0]))
 

@@ -68,6 +68,7 @@ PRESETS = {
             "num_stages": 3,
             "intermediate_size": 512,
             "use_anchors": True,
+            "use_place_prior": True,
             "dense_loss_weight": 4.0,
         },
     ),

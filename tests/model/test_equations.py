@@ -13,7 +13,7 @@ import literal
 from modeling_paml.boxes import fit_box, paint
 from modeling_paml.encoder import Encoding
 from modeling_paml.losses import box_loss, dense_loss, score_loss
-from modeling_paml.positions import bucket, sine_positions
+from modeling_paml.positions import PlacePrior, bucket, sine_positions
 from support import squares, tiny_model, tiny_processor
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
@@ -190,6 +190,15 @@ def test_an_anchored_decoder_with_no_correction_returns_the_dense_maps_box(encod
     dense_map[:, 1:3, :1] = 20
     decoding = decoder(*torch.zeros(2, 3, 16, 16), encoding, dense_map.flatten(1))
     assert_close(decoding.stage_boxes, torch.tensor([0.125, 0.5, 0.25, 0.5]).expand(3, 2, 4))
+
+
+def test_the_place_prior_is_a_quadratic_that_the_real_words_weigh():
+    prior = PlacePrior(1)
+    prior.weight.data = torch.tensor([[1.0], [10.0], [12.0], [0.0]])
+    text, mask = torch.tensor([[[1.0], [3.0], [99.0]]]), torch.tensor([[True, True, False]])
+    corners = [(-0.5, -0.5), (0.5, -0.5), (-0.5, 0.5), (0.5, 0.5)]
+    expected = [2 * (x + 10 * y - 1) for x, y in corners]
+    assert prior(text, mask, 2)[0].tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_score_is_trained_towards_hits_and_away_from_misses_and_absent_objects():
