@@ -44,10 +44,13 @@ class Literal:
         encoder = model.encoder
         grid = encoder.embed_photos(inputs["pixel_values"])
         image = F.interpolate(grid, (side, side), mode="bilinear")[0].flatten(1).T
-        text = encoder.fusion_input(encoder.embed_phrases(ids, words[None].long())[0])
+        read = encoder.embed_phrases(ids, words[None].long())[0]
+        text = encoder.fusion_input(read)
         for layer in encoder.fusion_layers:
             text = transformer_layer(layer, text, words, image, cells)
         f_v, f_l = encoder.image_projection(image), encoder.text_projection(text)
+        if encoder.text_shortcut is not None:
+            f_l = f_l + encoder.text_shortcut(read)
         if encoder.use_absolute_positions:
             f_v = F.layer_norm(f_v, f_v.shape[1:]) + sine_positions(side, f_v.shape[1], f_v.device)
         for layer in encoder.adapter_layers:
@@ -56,7 +59,7 @@ class Literal:
         f_disv, phi = discriminate(model.discriminative_encoder, f_v, f_l, cells, words)
         dense = 10 * (phi - 0.3)
         if model.place_prior is not None:
-            dense = dense + model.place_prior(f_l[None, words], None, side)[0]
+            dense = dense + model.place_prior(read[None, words], None, side)[0]
         f_q = inherit(model.inheritance, f_disv)
         return decode(model.decoder, f_q, f_v, f_l, cells, words, dense)
 

@@ -33,6 +33,7 @@ class PamlConfig(PreTrainedConfig):
     fusion_dropout: float = 0.1
     num_adapter_layers: int = 0
     use_absolute_positions: bool = False
+    use_text_shortcut: bool = False
 
     # Discriminative encoder, prototypes and decoder
     hidden_size: int = 256

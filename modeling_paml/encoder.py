@@ -64,6 +64,9 @@ class Encoder(nn.Module):
             for _ in range(config.num_fusion_layers)
         )
         self.text_projection = nn.Linear(config.fusion_size, size)
+        self.text_shortcut = None
+        if config.use_text_shortcut:
+            self.text_shortcut = nn.Linear(text.hidden_size, size, bias=False)
         self.image_projection = nn.Linear(image_size, size)
         self.adapter_layers = nn.ModuleList(
             TransformerLayer(size, config.num_attention_heads, 4 * size, config.attention_dropout)
@@ -120,6 +123,8 @@ class Encoder(nn.Module):
         for layer, memory in zip(self.fusion_layers, photos.memories, strict=True):
             text = layer(text, text_mask, *memory, photos.mask, photo_index)
         text = self.text_projection(text)
+        if self.text_shortcut is not None:  # new fusion layers soon wash out the rarer words
+            text = text + self.text_shortcut(phrase_features)
         image_mask = None if photos.mask is None else per_phrase(photos.mask, photo_index)
         return Encoding(photos.image, text, image_mask, text_mask, photo_index)
 

@@ -70,7 +70,9 @@ class PamlModel(PreTrainedModel):
         )
         has_map = config.use_discriminative_encoder and config.dense_loss_weight
         self.place_prior = (
-            PlacePrior(config.hidden_size) if config.use_place_prior and has_map else None
+            PlacePrior(config.text_config.hidden_size)
+            if config.use_place_prior and has_map
+            else None
         )
         self.inheritance = PrototypeInheritance(config) if config.use_prototypes else None
         self.decoder = Decoder(config)
@@ -187,7 +189,7 @@ class PamlModel(PreTrainedModel):
             found["similarity"] = similarity
         if self.place_prior is not None:
             side = grid_side(image.shape[1])
-            dense_map = dense_map + self.place_prior(encoding.text, encoding.text_mask, side)
+            dense_map = dense_map + self.place_prior(phrase_features, encoding.text_mask, side)
         keys = focused
         if self.inheritance is not None:
             keys, neighbours = self.inheritance(focused, encoding.image_mask)

@@ -60,6 +60,7 @@ PRESETS = {
             "fusion_dropout": 0.0,
             "num_adapter_layers": 1,
             "use_absolute_positions": True,
+            "use_text_shortcut": True,
             "hidden_size": 128,
             "num_attention_heads": 2,
             "attention_dropout": 0.0,

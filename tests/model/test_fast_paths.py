@@ -13,7 +13,7 @@ from support import squares, tiny_model, tiny_processor
 PHOTOS = [squares(0)[0], squares(1, (40, 90))[0]]
 PHRASES = ["the red square", "dog", "a blue square , left"]
 LIKE_SMALL = {"use_anchors": True, "use_absolute_positions": True, "num_adapter_layers": 1}
-LIKE_SMALL |= {"use_place_prior": True}
+LIKE_SMALL |= {"use_place_prior": True, "use_text_shortcut": True}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
