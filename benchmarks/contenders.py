@@ -101,8 +101,10 @@ def count_operations(contender: Contender, case: Case) -> float:
 
     fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     formulas = {fused: lambda *shapes, **_: sdpa_flop_count(*shapes[:3])}
+    model = _loaded["model"].model.requires_grad_(False)  # the counter would follow gradients
     with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         take_turn(contender, case)
+    model.requires_grad_(True)
     return counter.get_total_flops()
 
 

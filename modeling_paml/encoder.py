@@ -131,7 +131,14 @@ class Encoder(nn.Module):
 
 def cell_mask(pixel_mask: Tensor, grid_size: int) -> Tensor:
     """Which grid cells hold any of the photo, shape (photos, cells)."""
-    return F.adaptive_max_pool2d(pixel_mask.float(), (grid_size, grid_size)).flatten(1) > 0
+
+    def spans(size: int) -> Tensor:  # adaptive pooling does this, but ONNX has none
+        lines = torch.arange(grid_size, device=pixel_mask.device)[:, None] * size
+        pixels = torch.arange(size, device=pixel_mask.device) * grid_size
+        return ((pixels < lines + size) & (pixels + grid_size > lines)).float()
+
+    height, width = pixel_mask.shape[-2:]
+    return (spans(height) @ pixel_mask.float() @ spans(width).T).flatten(1) > 0
 
 
 def without_pooler(config: PreTrainedConfig) -> dict[str, bool]:

@@ -37,11 +37,16 @@ class PrototypeBank(nn.Module):
         self.register_buffer("cluster_sizes", torch.empty(count))
         self.register_buffer("cluster_sums", torch.empty(count, size))
 
-    def forward(self, tokens: Tensor, mask: Tensor | None) -> tuple[Tensor, Neighbours]:
+    def forward(
+        self, tokens: Tensor, mask: Tensor | None, factors: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Tensor, Neighbours]:
         """Replace each of `tokens` (..., size) with a mix of its nearest prototypes.
 
         Padding, where `mask` is false, never enters the bank. Freezing τ freezes the bank, so
         that an adapter which is trained elsewhere in the model can be saved without it.
+
+        factors: a narrow matrix and a wide one, whose product is the tokens. The search then
+            costs only the narrow one's width.
         """
         learns = self.training and self.temperature.requires_grad
         with torch.autocast(tokens.device.type, enabled=False):
@@ -49,7 +54,7 @@ class PrototypeBank(nn.Module):
             real = slice(None) if mask is None else mask.flatten()
             if learns:
                 self.seed_dead_prototypes(points[real])
-            index, weight = self.nearest(points)
+            index, weight = self.nearest(*factors or [points])
             if learns:
                 self.update(points[real], Neighbours(index[real], weight[real]))
             table = self.prototypes.to(torch.float32, copy=learns)  # the next pass changes it
@@ -60,13 +65,15 @@ class PrototypeBank(nn.Module):
         shape = (*tokens.shape[:-1], -1)
         return mixed, Neighbours(index.view(shape), weight.detach().view(shape))
 
-    def nearest(self, points: Tensor) -> Neighbours:
+    def nearest(self, points: Tensor, widen: Tensor | None = None) -> Neighbours:
         """Lines 1-3. ‖X‖² is left out, since it changes neither the order nor the softmax."""
         prototypes = self.prototypes.float()
-        closeness = torch.addmm(-prototypes.square().sum(-1), points, prototypes.T, alpha=2)
+        table = prototypes.T if widen is None else widen @ prototypes.T
+        closeness = torch.addmm(-prototypes.square().sum(-1), points, table, alpha=2)
         closeness, index = closeness.topk(self.num_neighbours)
         # Unscaled, distances in a wide space are so far apart that one neighbour takes all weight.
-        temperature = self.temperature.float().clamp(min=MIN_TEMPERATURE) * points.shape[-1] ** 0.5
+        scale = prototypes.shape[1] ** 0.5
+        temperature = self.temperature.float().clamp(min=MIN_TEMPERATURE) * scale
         return Neighbours(index, (closeness / temperature).softmax(-1))
 
     @torch.no_grad()
@@ -121,10 +128,20 @@ class PrototypeInheritance(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor | None) -> tuple[Tensor, Neighbours]:
         own = self.expand(features)
-        inherited, neighbours = self.bank(own, mask)
+        inherited, neighbours = self.bank(own, mask, self.factor(features, own))
         shares = self.gate(torch.cat([inherited, own], -1)).softmax(-1)  # Eq. 9
         blend = torch.addcmul(inherited * shares[..., :1], own, shares[..., 1:])
         return self.contract(blend), neighbours  # Eq. 10
+
+    def factor(self, features: Tensor, own: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Write `own` as [features, 1] times a matrix, where that saves time and no precision."""
+        size = features.shape[-1]
+        if self.training or own.shape[-1] <= size or own.dtype != torch.float32:
+            return None
+        # From the layer's outputs and not its weights, which an adapter would leave as they were.
+        weight, bias = self.expand(torch.eye(size + 1, size, device=own.device)).split(size)
+        narrow = F.pad(features.flatten(0, -2), (0, 1), value=1)
+        return narrow.detach(), torch.cat([weight - bias, bias]).detach()
 
 
 def _sum_over_processes(values: Tensor) -> Tensor:

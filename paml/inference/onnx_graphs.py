@@ -20,6 +20,7 @@ from modeling_paml.modeling_paml import PamlModel
 from processing.processing_paml import PamlProcessor
 
 from ..digests import weights_digest
+from ..errors import PamlError
 from .onnx_format import PHOTO_GRAPH, PHRASE_GRAPH
 
 OPSET = 20
@@ -125,15 +126,25 @@ def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8:
     digest = weights_digest(model)
     for name, arguments in halves.items():
         with _quiet():
-            program = torch.onnx.export(**arguments, opset_version=OPSET, verbose=False)
-            assert program is not None
-            graph = program.model_proto
-            for node in graph.graph.node:
-                del node.metadata_props[:]  # stack traces, with this machine's paths
-            if int8:
-                graph = _quantize(graph, folder / name)
+            graph = _quantize(_trace(arguments), folder / name) if int8 else _trace(arguments)
         onnx.helper.set_model_props(graph, {"weights": digest})
         onnx.save(graph, folder / name)
+
+
+def _trace(arguments: dict[str, Any]) -> onnx.ModelProto:
+    try:
+        program = torch.onnx.export(**arguments, opset_version=OPSET, verbose=False)
+    except torch.onnx.OnnxExporterError as error:
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        cause = str(root).partition("\n")[0]
+        raise PamlError(f"torch cannot export this model to ONNX ({cause})") from None
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return graph
 
 
 def _quantize(graph: onnx.ModelProto, path: Path) -> onnx.ModelProto:

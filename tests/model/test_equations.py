@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import literal
 from modeling_paml.boxes import fit_box, paint
-from modeling_paml.encoder import Encoding
+from modeling_paml.encoder import Encoding, cell_mask
 from modeling_paml.losses import box_loss, dense_loss, score_loss
 from modeling_paml.positions import PlacePrior, bucket, sine_positions
 from support import squares, tiny_model, tiny_processor
@@ -132,6 +132,15 @@ def test_a_batch_through_the_whole_model_is_the_paper_one_pair_at_a_time(model):
         dense = dense_loss(10 * (phi[None] - 0.3), paint(label[None], 4), cells).item()
         losses.append(literal.loss(stages.tolist(), label.tolist()) + dense)
     assert output.loss.item() == pytest.approx(sum(losses) / 3, abs=1e-4)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 20))
+def test_a_cell_is_real_if_any_of_its_pixels_is(height, width, side):
+    mask = torch.zeros(1, 40, 40, dtype=torch.bool)
+    mask[:, :height, :width] = True
+    pooled = torch.nn.functional.adaptive_max_pool2d(mask.float(), side)
+    assert torch.equal(cell_mask(mask, side), pooled.flatten(1) > 0)
 
 
 def test_painting_gives_each_cell_its_covered_share():

@@ -27,6 +27,13 @@ def boxes(found):
 
 
 @pytest.fixture(scope="module")
+def tiny_folder(tmp_path_factory):
+    """As in the paper, its grid is finer than the backbone's and does not divide the photo."""
+    save_model(tiny_model(grid_size=5), tiny_processor(), folder := tmp_path_factory.mktemp("tiny"))
+    return folder
+
+
+@pytest.fixture(scope="module")
 def tiny_onnx(tiny_folder, tmp_path_factory):
     export_onnx(tiny_folder, folder := tmp_path_factory.mktemp("onnx") / "tiny")
     return folder
