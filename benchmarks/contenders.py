@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-THINGS = ["the woman", "her hair", "an orange suit", "a helmet", "a flag", "a rocket", "her face"]
-THINGS += ["the patch on the left"]
+from paml.example import PHRASES, example_photo
+
 FURTHER, STEP = "a further phrase", "a training step"
 
 Job = Callable[[], Any]
@@ -35,14 +35,13 @@ _loaded: dict[str, Any] = {}
 
 
 def phrases(count: int) -> list[str]:
-    return [THINGS[number % len(THINGS)] for number in range(count)]
+    return [PHRASES[number % len(PHRASES)] for number in range(count)]
 
 
 def prepare(model: str, work: Path) -> Path:
     """Write the photo and the model in each format, unless an earlier run has."""
     import torch
     from PIL import Image
-    from skimage.data import astronaut
 
     from paml.digests import weights_digest
     from paml.files import atomic_folder
@@ -50,7 +49,7 @@ def prepare(model: str, work: Path) -> Path:
     from paml.models import load_model, save_model
     from paml.presets import new_model
 
-    photo = Image.fromarray(astronaut())
+    photo = Image.open(example_photo())
     torch.manual_seed(0)
     network, processor = new_model("paper") if model == "paper" else load_model(model)
     folder = work / weights_digest(network)[:12]

@@ -3,10 +3,10 @@
 import argparse
 import json
 import logging
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from ..example import example_photo
 from ..inference.grounder import Grounder
 from .arguments import add_model_arguments, add_precision_argument, fraction
 
@@ -59,5 +59,5 @@ def run(args: argparse.Namespace) -> None:
 
 def _photo_path(name: str) -> Path:
     if name == EXAMPLE and not Path(name).is_file():
-        return Path(str(files("skimage") / "data" / "astronaut.png"))  # NASA's, public domain
+        return example_photo()
     return Path(name)

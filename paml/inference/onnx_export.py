@@ -5,12 +5,14 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
+from processing.photos import load_photo
 from processing.processing_paml import PamlProcessor
 
 from ..downloads import locate
 from ..errors import PamlError
+from ..example import PHRASES, example_photo
 from ..files import atomic_folder
 from ..models import load_model
 from ..provenance import TRAINING_FILE
@@ -24,11 +26,10 @@ logger = logging.getLogger(__name__)
 
 # Of the photo's size. Rounding to int8 can tip a close call, so there the median box counts.
 WORST_FP32, MEDIAN_INT8 = 1e-3, 0.05
-PHRASES = ["a red ball", "the blue box on the right, beside the ball", "grass", "the sky", "ball"]
 
 
 def export_onnx(name: str | Path | None, folder: Path, precision: str = "fp32") -> None:
-    source = locate(name)
+    source, photo = locate(name), load_photo(example_photo())
     with atomic_folder(folder) as partial:
         model, processor = load_model(source, str(name or source))
         logger.info("Tracing the model. This can take a few minutes.")
@@ -38,7 +39,7 @@ def export_onnx(name: str | Path | None, folder: Path, precision: str = "fp32") 
         if (source / TRAINING_FILE).exists():  # it has the data's terms
             shutil.copyfile(source / TRAINING_FILE, partial / TRAINING_FILE)
 
-        gaps = _gaps(TorchGrounder(model, processor), OnnxGrounder(partial))
+        gaps = _gaps(TorchGrounder(model, processor), OnnxGrounder(partial), photo)
         median, worst = np.median(gaps), gaps.max()
         report = f"by {median:.1e} of the photo at the median, and {worst:.1e} at most"
         if not (median <= MEDIAN_INT8 if precision == "int8" else worst <= WORST_FP32):
@@ -60,20 +61,11 @@ def _settings(processor: PamlProcessor, precision: str) -> Settings:
     )
 
 
-def _gaps(first: Grounder, second: Grounder) -> np.ndarray:
+def _gaps(first: Grounder, second: Grounder, original: Image.Image) -> np.ndarray:
     """Each box's largest difference, on other shapes of input than those that were traced."""
     gaps = []
-    for size, phrases in (((480, 320), PHRASES), ((240, 400), PHRASES), ((300, 300), PHRASES[:1])):
-        photo = _drawing().resize(size)
+    for size, phrases in (((512, 400), PHRASES), ((360, 480), PHRASES), ((300, 300), PHRASES[:1])):
+        photo = original.resize(size)
         a, b = ([row["box"] for row in ground(photo, phrases)] for ground in (first, second))
         gaps += (np.abs(np.subtract(a, b)) / (size * 2)).max(-1).tolist()
     return np.array(gaps)
-
-
-def _drawing() -> Image.Image:
-    photo = Image.new("RGB", (480, 320), "skyblue")
-    pen = ImageDraw.Draw(photo)
-    pen.rectangle((0, 200, 480, 320), "green")
-    pen.ellipse((50, 130, 190, 270), "red")
-    pen.rectangle((280, 110, 420, 280), "blue")
-    return photo

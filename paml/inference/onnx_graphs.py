@@ -25,6 +25,7 @@ from .onnx_format import PHOTO_GRAPH, PHRASE_GRAPH
 
 OPSET = 20
 LARGE = 768 * 128  # smaller matrices cost little, and stay in fp32
+FIRST_LAYER = 6  # a vision transformer's first matrices: rounded, they spoil flat areas of a photo
 
 
 class PhotoHalf(nn.Module):
@@ -151,12 +152,16 @@ def _quantize(graph: onnx.ModelProto, path: Path) -> onnx.ModelProto:
     """Large weights get a scale for each column, and activations are rounded as they come."""
     matrices = (each for each in graph.graph.initializer if len(each.dims) == 2)
     large = {each.name for each in matrices if each.dims[0] * each.dims[1] >= LARGE}
+    nodes = [node.name for node in graph.graph.node if large & {*node.input}]
+    nodes = nodes[FIRST_LAYER:] if path.name == PHOTO_GRAPH else nodes
+    if not nodes:
+        return graph
     del graph.graph.value_info[:]  # the quantizer transposes weights, and trips on old shapes
     quantize_dynamic(
         graph,
         path,
         op_types_to_quantize=["MatMul", "Gather"],
-        nodes_to_quantize=[node.name for node in graph.graph.node if large & {*node.input}] or [""],
+        nodes_to_quantize=nodes,
         weight_type=QuantType.QInt8,
         per_channel=True,
         reduce_range=True,  # seven bits: with eight, AVX2's sums of products saturate
