@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes
 
 ROOT = Path(__file__).resolve().parent.parent
 
