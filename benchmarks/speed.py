@@ -70,7 +70,7 @@ def median(turns: list[Turn]) -> float:
 
 
 def print_table(title: str, turns: Turns) -> None:
-    cases = [f"{case} phrases" if isinstance(case, int) else case for case in turns["fp32"]]
+    cases = [f"Phrases: {case}" if isinstance(case, int) else case for case in turns["fp32"]]
     print(f"\n| {title}: median ms (least-most) |", " | ".join(cases), "| Peak MB |")
     print("|---" * (len(cases) + 2) + "|")
     for kind, by_case in turns.items():

@@ -71,7 +71,7 @@ class PrototypeBank(nn.Module):
         table = prototypes.T if widen is None else widen @ prototypes.T
         closeness = torch.addmm(-prototypes.square().sum(-1), points, table, alpha=2)
         closeness, index = closeness.topk(self.num_neighbours)
-        # Unscaled, distances in a wide space are so far apart that one neighbour takes all weight.
+        # Squared distances grow with the width. Unscaled, one neighbour could take all the weight.
         scale = prototypes.shape[1] ** 0.5
         temperature = self.temperature.float().clamp(min=MIN_TEMPERATURE) * scale
         return Neighbours(index, (closeness / temperature).softmax(-1))

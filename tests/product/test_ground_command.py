@@ -48,7 +48,7 @@ def test_the_shipped_model_meets_its_floor_and_its_stored_result(paml, shared_da
     results = read_results(SHIPPED, weights_digest(Grounder.load().model))
     [stored] = [r for r in results if (r.corpus_key, r.split) == ("flickr30k", "test")]
     assert measured["count"] == stored.count == 3366
-    assert 58 <= measured["accuracy"] == pytest.approx(stored.accuracy, abs=0.2)
+    assert 68 <= measured["accuracy"] == pytest.approx(stored.accuracy, abs=0.2)
 
 
 def test_out_draws_each_box_where_it_is_printed(paml, tiny_folder, photo, tmp_path):
