@@ -87,7 +87,7 @@ def test_evaluation_scores_an_export_as_its_model(paml, tiny_onnx, tiny_folder, 
 
 def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(shipped_int8, tmp_path):
     Image.fromarray(astronaut()).save(photo := tmp_path / "photo.png")
-    phrases = ["the woman", "her hair", "a flag"]
+    phrases = ["the woman", "her hair", "an orange suit"]
     blocked = "torch=None, transformers=None, huggingface_hub=None, onnx=None"
     script = f"import sys; sys.modules.update({blocked}); import paml.__main__"
     result = run_python("-c", script, "ground", photo, *phrases, "--model", shipped_int8, "--json")
