@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ def run(args: argparse.Namespace) -> None:
 
     ground = Grounder.load(args.model, args.device, args.precision)
     found = ground(photo, args.phrases, args.threshold)
+    if not all(math.isfinite(number) for row in found for number in (*row["box"], row["score"])):
+        raise PamlError(f"{args.model or 'the model'}: its output is not numbers, so it is damaged")
     if args.json:
         print(json.dumps(found))
     else:

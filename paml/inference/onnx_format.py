@@ -1,6 +1,7 @@
 """What an ONNX export's folder holds."""
 
 import json
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -44,7 +45,8 @@ class Settings:
         for name, kind in Settings.__annotations__.items():
             value = getattr(self, name)
             if kind == list[float]:
-                fits = len(value) == 3 and all(isinstance(each, int | float) for each in value)
+                numbers = [n for n in value if type(n) in (int, float) and math.isfinite(n)]
+                fits = len(numbers) == len(value) == 3
             else:
                 fits = isinstance(value, kind)
             if not fits:

@@ -8,7 +8,8 @@ from PIL import Image, ImageColor
 from paml import Grounder
 from paml.drawing import PALETTE
 from paml.evaluation.overlap import box_ious
-from support import run_python, squares
+from paml.models import save_model
+from support import run_python, squares, tiny_model, tiny_processor
 
 # Model-labelled, by looking at scikit-image's astronaut.png.
 ASTRONAUT = {"the woman": [20, 15, 365, 512], "her hair": [150, 15, 305, 180]}
@@ -89,6 +90,14 @@ def test_bad_input_gets_one_line(paml, tiny_folder, photo, monkeypatch, argument
     monkeypatch.chdir(photo.parent)
     status, _, err = paml("ground", "--model", tiny_folder, *arguments)
     assert status == 1 and err.count("\n") == 1 and cause in err
+
+
+def test_damaged_weights_print_no_box(paml, photo, tmp_path):
+    model = tiny_model()
+    model.decoder.first_query.data.fill_(float("nan"))
+    save_model(model, tiny_processor(), tmp_path / "broken")
+    status, out, err = paml("ground", photo, "dog", "--model", tmp_path / "broken")
+    assert (status, out) == (1, "") and "broken: its output is not numbers" in err
 
 
 def test_help_answers_without_torch():
