@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..inference.grounder import PRECISIONS
+from ..inference import PRECISIONS
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ..example import example_photo
-from ..inference.grounder import Grounder
 from .arguments import add_model_arguments, add_precision_argument, fraction
 
 logger = logging.getLogger(__name__)
@@ -35,6 +34,7 @@ def run(args: argparse.Namespace) -> None:
 
     from ..drawing import check_picture_name, draw_boxes, save_picture
     from ..errors import PamlError
+    from ..inference.grounder import Grounder
 
     path = _photo_path(args.image)
     photo = load_photo(path)  # before the slow imports, so that a typing slip shows at once

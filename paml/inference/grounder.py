@@ -11,9 +11,8 @@ from processing.phrases import Grounded, per_photo
 
 from ..downloads import locate
 from ..errors import PamlError
+from . import PRECISIONS
 from .onnx_format import is_onnx
-
-PRECISIONS = ("fp32", "bf16", "fp16", "auto")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
