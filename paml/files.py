@@ -4,14 +4,16 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import PamlError
 
 PARTIAL = ".partial-"
+
+Parsed = TypeVar("Parsed")
 
 
 def cache_dir() -> Path:
@@ -51,6 +53,24 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
 def write_json(path: str | Path, value: Any) -> None:
     with atomic_write(path) as partial:
         partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def read_versioned(
+    path: Path,
+    newest: int,
+    parse: Callable[[dict[str, Any]], Parsed],
+    advice: str = "",
+    encoding: str = "utf-8",
+) -> Parsed:
+    """Parse a JSON record without its `format_version`. `advice` says what to do about damage."""
+    try:
+        record = json.loads(path.read_text(encoding))
+        version = record.pop("format_version")
+        if version <= newest:
+            return parse(record)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise PamlError(f"{path}: damaged ({error}){advice and '. ' + advice}") from None
+    raise PamlError(f"{path}: format version {version} is newer than this code. Upgrade PAML.")
 
 
 def remove(path: Path) -> None:

@@ -1,12 +1,10 @@
 """How a model was trained: the record that lies beside its weights, and feeds its card."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from .errors import PamlError
-from .files import write_json
+from .files import read_versioned, write_json
 
 TRAINING_FILE = "training.json"
 FORMAT_VERSION = 1
@@ -43,16 +41,7 @@ class Training:
     @classmethod
     def read(cls, folder: Path) -> "Training | None":
         path = folder / TRAINING_FILE
-        if not path.exists():
-            return None
-        try:
-            record = json.loads(path.read_text("utf-8"))
-            version = record.pop("format_version")
-            if version <= FORMAT_VERSION:
-                return cls._from_record(record)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise PamlError(f"{path}: damaged ({error})") from None
-        raise PamlError(f"{path}: format version {version} is newer than this code. Upgrade PAML.")
+        return read_versioned(path, FORMAT_VERSION, cls._from_record) if path.exists() else None
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "Training":

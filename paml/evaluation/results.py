@@ -1,6 +1,5 @@
 """The figures of one evaluation, and the file that keeps them beside the weights they belong to."""
 
-import json
 import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from ..corpora.catalogue import CUSTOM
 from ..errors import PamlError
-from ..files import write_json
+from ..files import read_versioned, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -82,14 +81,10 @@ def _subject(result: Result) -> tuple[Any, ...]:
 
 
 def _read(path: Path) -> tuple[str, list[Result]]:
-    try:
-        record = json.loads(path.read_text("utf-8"))
-        version = record["format_version"]
-        if version <= FORMAT_VERSION:
-            return record["weights"], [_from_record(each) for each in record["results"]]
-    except (ValueError, KeyError, TypeError) as error:
-        raise PamlError(f"{path}: damaged ({error}). Delete it, and evaluate again.") from None
-    raise PamlError(f"{path}: format version {version} is newer than this code. Upgrade PAML.")
+    def parse(record: dict[str, Any]) -> tuple[str, list[Result]]:
+        return record["weights"], [_from_record(each) for each in record["results"]]
+
+    return read_versioned(path, FORMAT_VERSION, parse, "Delete it, and evaluate again.")
 
 
 def _from_record(record: dict[str, Any]) -> Result:

@@ -1,12 +1,10 @@
 """What an ONNX export's folder holds."""
 
-import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..errors import PamlError
-from ..files import write_json
+from ..files import read_versioned, write_json
 
 FORMAT_VERSION = 1
 SETTINGS_FILE = "onnx_config.json"
@@ -31,15 +29,13 @@ class Settings:
 
     @classmethod
     def read(cls, folder: Path) -> "Settings":
-        path = folder / SETTINGS_FILE
-        try:
-            record = json.loads(path.read_text("utf-8-sig"))
-            version = record.pop("format_version")
-            if version <= FORMAT_VERSION:
-                return cls(**record)._checked()
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise PamlError(f"{path}: damaged ({error}). Export the model again.") from None
-        raise PamlError(f"{path}: format version {version} is newer than this code. Upgrade PAML.")
+        return read_versioned(
+            folder / SETTINGS_FILE,
+            FORMAT_VERSION,
+            lambda record: cls(**record)._checked(),
+            "Export the model again.",
+            encoding="utf-8-sig",
+        )
 
     def _checked(self) -> "Settings":
         for name, kind in Settings.__annotations__.items():
