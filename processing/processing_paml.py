@@ -32,6 +32,14 @@ class PamlProcessor(ProcessorMixin):
         self.max_length = max_length
         self.add_separator = add_separator
 
+    @property
+    def padding_id(self) -> int:
+        return self.tokenizer.pad_token_id or 0
+
+    @property
+    def unwanted_end(self) -> int | None:
+        return None if self.add_separator else self.tokenizer.sep_token_id
+
     def __call__(
         self,
         images: Any = None,
@@ -77,7 +85,7 @@ class PamlProcessor(ProcessorMixin):
     def encode_phrases(self, phrases: Sequence[Sequence[str]]) -> dict[str, Tensor]:
         """Return `input_ids` and `attention_mask`, padded to the longest, and `photo_index`."""
         rows = self.tokenize([phrase for group in phrases for phrase in group])
-        padded = pad(rows, self.tokenizer.pad_token_id or 0)
+        padded = pad(rows, self.padding_id)
         return {
             **{name: torch.from_numpy(array) for name, array in padded.items()},
             "photo_index": torch.tensor([i for i, group in enumerate(phrases) for _ in group]),
@@ -95,8 +103,7 @@ class PamlProcessor(ProcessorMixin):
         def encode(texts: list[str]) -> list[list[int]]:  # a typed "[SEP]" is only text
             return self.tokenizer(texts, verbose=False, split_special_tokens=True)["input_ids"]
 
-        unwanted_end = None if self.add_separator else self.tokenizer.sep_token_id
-        return tokenize(phrases, encode, self.max_length, unwanted_end)
+        return tokenize(phrases, encode, self.max_length, self.unwanted_end)
 
     def post_process_grounded_object_detection(
         self,

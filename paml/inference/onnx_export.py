@@ -48,7 +48,7 @@ def export_onnx(name: str | Path | None, folder: Path, precision: str = "fp32") 
 
 
 def _settings(processor: PamlProcessor, precision: str) -> Settings:
-    fit, tokenizer = processor.image_processor, processor.tokenizer
+    fit = processor.image_processor
     return Settings(
         precision=precision,
         image_size=fit.image_size,
@@ -56,8 +56,8 @@ def _settings(processor: PamlProcessor, precision: str) -> Settings:
         image_mean=fit.image_mean,
         image_std=fit.image_std,
         max_length=processor.max_length,
-        pad_token_id=tokenizer.pad_token_id or 0,
-        unwanted_end=None if processor.add_separator else tokenizer.sep_token_id,
+        pad_token_id=processor.padding_id,
+        unwanted_end=processor.unwanted_end,
     )
 
 
