@@ -36,6 +36,11 @@ class Attention(nn.Module):
         return self.split_heads(self.key(source)), self.split_heads(self.value(source))
 
     def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *bias: Tensor | None
+    ) -> Tensor:
+        return self.output(self.read(query, key, value, mask, *bias))
+
+    def read(
         self,
         query: Tensor,
         key: Tensor,
@@ -43,7 +48,7 @@ class Attention(nn.Module):
         mask: Tensor | None,
         bias: Tensor | None = None,
     ) -> Tensor:
-        """Take (batch, heads, tokens, width). `bias` is added to the logits."""
+        """Take (batch, heads, tokens, width), and join the heads. `bias` adds to the logits."""
         if mask is not None:
             bias = torch.where(
                 mask[:, None, None], query.new_zeros(()) if bias is None else bias, -torch.inf
@@ -55,7 +60,7 @@ class Attention(nn.Module):
             read = F.dropout(logits.softmax(-1), dropout) @ value
         else:
             read = F.scaled_dot_product_attention(query, key, value, bias, dropout, scale=1.0)
-        return self.output(read.transpose(1, 2).flatten(2))
+        return read.transpose(1, 2).flatten(2)
 
     def split_heads(self, tokens: Tensor) -> Tensor:
         """(..., tokens, size) to (..., heads, tokens, size / heads)."""
@@ -173,6 +178,9 @@ class TransformerLayer(GradientCheckpointingLayer):
         tokens = self.self_norm(tokens + self.dropout(self.self_attention(tokens, mask)))
         if self.cross_attention is not None:
             tokens = self.cross_norm(tokens + self.dropout(self.cross_attention(tokens, *photos)))
+        return self.feed_forward(tokens)
+
+    def feed_forward(self, tokens: Tensor) -> Tensor:
         return self.output_norm(tokens + self.dropout(self.contract(F.gelu(self.expand(tokens)))))
 
 
@@ -182,3 +190,14 @@ def per_phrase(per_photo: Tensor, photo_index: Tensor) -> Tensor:
         return per_photo.expand(photo_index.shape[0], *per_photo.shape[1:])
     # As rows of a table, since that has the fastest gradient.
     return F.embedding(photo_index, per_photo.flatten(1)).unflatten(1, per_photo.shape[1:])
+
+
+def photo_of_each(phrases: Tensor, num_photos: int, photo_index: Tensor | None) -> Tensor:
+    """Without an index, there is one photo for all phrases, or one for each."""
+    if photo_index is None:
+        if num_photos not in (1, len(phrases)):
+            raise ValueError(f"{num_photos} photos and {len(phrases)} phrases need a photo_index")
+        return torch.arange(len(phrases), device=phrases.device) % num_photos
+    if not torch.compiler.is_compiling() and (last := int(photo_index.max())) >= num_photos:
+        raise ValueError(f"there are phrases for {last + 1} photos, and only {num_photos} given")
+    return photo_index

@@ -49,6 +49,7 @@ class PamlConfig(PreTrainedConfig):
     intermediate_size: int = 2048
     use_anchors: bool = False
     use_place_prior: bool = False
+    use_instance_picker: bool = False
 
     # The switches of Tables 6 to 8
     use_fusion: bool = True

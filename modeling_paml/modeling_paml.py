@@ -9,12 +9,13 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
-from .attention import SingleQueryAttention, per_phrase
+from .attention import SingleQueryAttention, per_phrase, photo_of_each
 from .boxes import grid_side, paint
 from .configuration_paml import PamlConfig
 from .decoder import Decoder
 from .discriminative import DiscriminativeEncoder, Relevance
 from .encoder import EncodedPhotos, Encoder
+from .instances import InstancePicker
 from .losses import box_loss, dense_logits, dense_loss, score_loss
 from .positions import BucketAttention, PlacePrior, RelativeAttention
 from .pretrained import load_backbone, move_upper_layers
@@ -73,6 +74,9 @@ class PamlModel(PreTrainedModel):
             PlacePrior(config.text_config.hidden_size)
             if config.use_place_prior and has_map
             else None
+        )
+        self.instance_picker = (
+            InstancePicker(config.hidden_size) if config.use_instance_picker and has_map else None
         )
         self.inheritance = PrototypeInheritance(config) if config.use_prototypes else None
         self.decoder = Decoder(config)
@@ -143,7 +147,7 @@ class PamlModel(PreTrainedModel):
         elif pixel_values is not None:
             raise ValueError("pass pixel_values or encoded_photos, not both")
         phrases = _given(input_ids, "input_ids") if phrase_features is None else phrase_features
-        index = _pair(photos.image.shape[0], phrases, photo_index)
+        index = photo_of_each(phrases, photos.image.shape[0], photo_index)
         if output_attentions is None:
             output_attentions = config.output_attentions
         if output_hidden_states is None:
@@ -190,16 +194,21 @@ class PamlModel(PreTrainedModel):
         if self.place_prior is not None:
             side = grid_side(image.shape[1])
             dense_map = dense_map + self.place_prior(phrase_features, encoding.text_mask, side)
+        object_map, seed = dense_map, None
+        if (picker := self.instance_picker) is not None:
+            looks = per_phrase(picker.looks(encoding.image), photo_index)
+            object_map, seed = picker(dense_map, focused, looks, encoding.image_mask)
         keys = focused
         if self.inheritance is not None:
             keys, neighbours = self.inheritance(focused, encoding.image_mask)
             found["neighbours"], found["neighbour_weights"] = neighbours
-        decoding = self.decoder(keys, image, encoding, dense_map)
+        decoding = self.decoder(keys, image, encoding, object_map)
         odds = self.scorer(decoding, encoding, similarity)
 
-        boxes, mask = decoding.stage_boxes, encoding.image_mask
+        boxes = decoding.stage_boxes
         if labels is not None:
-            found["losses"] = self._losses(boxes, dense_map, odds, labels.float(), mask)
+            maps = dense_map, object_map, seed, encoding.image_mask
+            found["losses"] = self._losses(boxes, odds, labels.float(), *maps)
         return found | {
             "pred_boxes": boxes[:, -1],
             "scores": self.scorer.probability(odds),
@@ -214,24 +223,28 @@ class PamlModel(PreTrainedModel):
     def _losses(
         self,
         stage_boxes: Tensor,
-        dense_map: Tensor | None,
         odds: Tensor,
         labels: Tensor,
+        dense_map: Tensor | None,
+        object_map: Tensor,
+        seed: Tensor | None,
         mask: Tensor | None,
     ) -> Tensor:
         config, is_present = self.config, labels[:, 2] > 0
-        loss = box_loss(stage_boxes, labels, config.l1_loss_weight, config.giou_loss_weight)
-        loss = loss * is_present
-        loss = loss + config.score_loss_weight * score_loss(odds, stage_boxes[:, -1], labels)
+        loss = config.score_loss_weight * score_loss(odds, stage_boxes[:, -1], labels)
+        fit = box_loss(stage_boxes, labels, config.l1_loss_weight, config.giou_loss_weight)
         if dense_map is not None:
             painted = paint(labels, grid_side(dense_map.shape[1]))
             loss = loss + config.dense_loss_weight * dense_loss(dense_map, painted, mask)
-        return loss
+            if seed is not None:  # a seed on another object must not pull its box away from that
+                fit = fit + config.dense_loss_weight * dense_loss(object_map, painted, mask)
+                fit = fit * ((seed * painted).sum(-1) > 0)
+        return loss + fit * is_present
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
         """Section 4.2: Xavier, apart from the scalars, the query and the bank."""
-        if isinstance(module, nn.Linear):
+        if isinstance(module, nn.Linear | nn.Conv2d):
             init.xavier_uniform_(module.weight)
             if module.bias is not None:
                 init.zeros_(module.bias)
@@ -254,6 +267,9 @@ class PamlModel(PreTrainedModel):
             init.zeros_(module.bucket_keys)
         elif isinstance(module, PlacePrior):
             init.zeros_(module.weight)
+        elif isinstance(module, InstancePicker):
+            init.zeros_(module.shape)
+            init.zeros_(module.output)
         elif isinstance(module, Scorer):
             init.copy_(module.calibration, torch.tensor([1.0, 0.0]))
 
@@ -262,17 +278,6 @@ def _given(value: Tensor | None, name: str) -> Tensor:
     if value is None:
         raise ValueError(f"{name} is missing. Pass the processor's output: model(**inputs).")
     return value
-
-
-def _pair(num_photos: int, phrases: Tensor, photo_index: Tensor | None) -> Tensor:
-    """Without an index, there is one photo for all phrases, or one for each."""
-    if photo_index is None:
-        if num_photos not in (1, len(phrases)):
-            raise ValueError(f"{num_photos} photos and {len(phrases)} phrases need a photo_index")
-        return torch.arange(len(phrases), device=phrases.device) % num_photos
-    if not torch.compiler.is_compiling() and (last := int(photo_index.max())) >= num_photos:
-        raise ValueError(f"there are phrases for {last + 1} photos, and only {num_photos} given")
-    return photo_index
 
 
 def _join(chunks: list[Any]) -> Any:

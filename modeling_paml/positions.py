@@ -11,6 +11,7 @@ from .boxes import grid_side
 # iRPE's piecewise function gives offsets of 0, 1, 2 to 3, and 4 or more a bucket each.
 ALPHA, BETA, GAMMA = 1.9, 3.8, 15.2
 REACH = int(BETA)
+NUM_BUCKETS = (2 * REACH + 1) ** 2
 
 
 class GridAttention(Attention):
@@ -80,13 +81,13 @@ class BucketAttention(GridAttention):
 
     def __init__(self, size: int, num_heads: int, dropout: float, grid_size: int) -> None:
         super().__init__(size, num_heads, dropout, grid_size)
-        self.bucket_keys = nn.Parameter(torch.empty((2 * REACH + 1) ** 2, size // num_heads))
+        self.bucket_keys = nn.Parameter(torch.empty(NUM_BUCKETS, size // num_heads))
 
     def position(self, tokens: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor | None]:
         query, key = self.query_and_key(tokens)
-        places = self.coordinates(side, query.device)
-        down, across = (bucket(place[:, None] - place) + REACH for place in places)
-        buckets = (down * (2 * REACH + 1) + across).expand(*query.shape[:2], -1, -1)
+        rows, columns = self.coordinates(side, query.device)
+        buckets = pair_buckets(rows[:, None] - rows, columns[:, None] - columns)
+        buckets = buckets.expand(*query.shape[:2], -1, -1)
         return query, key, (query @ self.bucket_keys.T).gather(-1, buckets)
 
 
@@ -113,7 +114,12 @@ def bucket(offsets: Tensor) -> Tensor:
     """iRPE's piecewise function: near offsets stay apart, and far ones share a bucket."""
     size = offsets.abs().float()
     far = ALPHA + (BETA - ALPHA) * (size / ALPHA).log() / math.log(GAMMA / ALPHA)
-    return offsets.sign() * torch.where(size <= ALPHA, size, far).round().clamp(max=BETA).long()
+    return (offsets.sign() * torch.where(size <= ALPHA, size, far).round().clamp(max=BETA)).long()
+
+
+def pair_buckets(down: Tensor, across: Tensor) -> Tensor:
+    """iRPE's product method: one number for the buckets of both offsets."""
+    return (bucket(down) + REACH) * (2 * REACH + 1) + bucket(across) + REACH
 
 
 def sine_positions(grid_size: int, size: int, device: torch.device) -> Tensor:

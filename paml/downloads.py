@@ -1,6 +1,8 @@
 """Model files from the Hub, or from its local cache when there is no network."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import PamlError
@@ -41,6 +43,23 @@ def model_folder(name: str | Path, revision: str | None = None) -> Path:
     except Exception as error:  # the HTTP client's errors share no base class
         cause = str(error).partition("\n")[0]
         raise PamlError(f"{name}: not a folder, and it did not download ({cause})") from None
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide transformers' bars and reports. What they would tell is checked here instead."""
+    from transformers.utils import logging as transformers_logging
+
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity_error()
+    hook = transformers_logging.set_tqdm_hook(
+        lambda bar, args, options: bar(*args, **{**options, "disable": True})
+    )
+    try:
+        yield
+    finally:
+        transformers_logging.set_tqdm_hook(hook)
+        transformers_logging.set_verbosity(verbosity)
 
 
 def _cached(name: str, revision: str) -> Path | None:

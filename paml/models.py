@@ -14,7 +14,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoTokenizer
-from transformers.utils import logging as transformers_logging
 
 from modeling_paml.configuration_paml import PamlConfig
 from modeling_paml.modeling_paml import PamlModel
@@ -22,7 +21,7 @@ from modeling_paml.pretrained import load_backbone
 from processing.image_processing_paml import PamlImageProcessor
 from processing.processing_paml import PamlProcessor
 
-from .downloads import locate, model_folder
+from .downloads import locate, model_folder, quiet_transformers
 from .errors import PamlError
 from .inference.onnx_format import is_onnx
 
@@ -93,21 +92,6 @@ def choose_device(name: str | None) -> torch.device:
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise PamlError(f"device {name} is not available here ({cause}). Try cpu.") from None
     return device
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Hide transformers' bars and reports. What they would tell is checked here instead."""
-    verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity_error()
-    hook = transformers_logging.set_tqdm_hook(
-        lambda bar, args, options: bar(*args, **{**options, "disable": True})
-    )
-    try:
-        yield
-    finally:
-        transformers_logging.set_tqdm_hook(hook)
-        transformers_logging.set_verbosity(verbosity)
 
 
 @contextmanager

@@ -13,9 +13,8 @@ from modeling_paml.modeling_paml import PamlModel
 from processing.image_processing_paml import PamlImageProcessor
 from processing.processing_paml import PamlProcessor
 
-from .downloads import model_folder
+from .downloads import model_folder, quiet_transformers
 from .errors import PamlError
-from .models import quiet_transformers
 
 
 @dataclass(frozen=True)

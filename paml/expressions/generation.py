@@ -11,10 +11,11 @@ import pyarrow as pa
 from ..corpora.corpus import FEATURES, Corpus, Findings, as_dataset
 from ..corpora.progress import progress
 from .places import WORDINGS, places
-from .relations import by_clothes, by_neighbour
+from .relations import by_belongings, by_clothes, by_neighbour
 from .scene import Scene, Thing
 from .vocabulary import (
     ALSO_CALLED,
+    DETERMINERS,
     PARTS,
     SAME_KIND,
     SCENERY,
@@ -74,13 +75,17 @@ def _describe(scene: Scene, rng: Random) -> Iterator[Row]:
                     wordings += [place] * 3 if place in ("left", "right", "middle") else []
             else:
                 wordings = by_neighbour(thing, rivals, scene)
-                wordings += by_clothes(thing, rivals, scene) if thing.is_person else []
+                for describe in (by_clothes, by_belongings) if thing.is_person else ():
+                    wordings += describe(thing, rivals, scene)
             if wordings:
                 yield _new_row(thing.row, rng.choice(wordings).replace("*", called))
         subjects = list(_caption_subjects(thing, scene))
         count = 2 if not is_alone else rng.random() < ALONE["caption"]
         for subject in rng.sample(subjects, min(count, len(subjects))):
             yield _new_row(thing.row, subject)
+        snippets = [] if is_alone else list(dict.fromkeys(_caption_snippets(thing, scene)))
+        for snippet in rng.sample(snippets, min(2, len(snippets))):
+            yield _new_row(thing.row, snippet)
 
 
 def _choose_noun(thing: Thing, rng: Random) -> tuple[str, str]:
@@ -109,6 +114,25 @@ def _caption_subjects(thing: Thing, scene: Scene) -> Iterator[str]:
         end = max((end for end in ends if end <= CAPTION_WORDS), default=0)
         if end > len(subject) + 1 and not {"are", "while"} & set(words[:end]):
             yield " ".join(word for word in words[:end] if word != "is")
+
+
+def _caption_snippets(thing: Thing, scene: Scene) -> Iterator[str]:
+    """The thing with the next few words of any caption, as people type it: "man holding cup"."""
+    for row in scene.rows:
+        if row["box"] != thing.row["box"] or not row["caption"]:
+            continue
+        rest = row["caption"].partition(row["phrase"])[2]
+        words = words_of(rest)
+        words = words[1:] if words[:1] == ["is"] else words
+        if not words or not (words[0] in ("in", "with", "on") or words[0].endswith("ing")):
+            continue
+        others = (other["phrase"] for other in scene.rows if other["caption"] == row["caption"])
+        ends = [rest.index(phrase) + len(phrase) for phrase in others if phrase in rest]
+        tail = words_of(rest[: min(ends)]) if ends else words[:1] * words[0].endswith("ing")
+        kept = [word for word in tail if word not in DETERMINERS and word != "is"]
+        name = parse(row["phrase"])
+        if 0 < len(kept) <= 4 and not {"and", name.noun} & set(kept):
+            yield " ".join([name.core, *kept])
 
 
 def _unambiguous(made: list[Row], scene: Scene) -> list[Row]:

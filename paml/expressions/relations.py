@@ -35,6 +35,22 @@ def by_clothes(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str
     return wordings
 
 
+def by_belongings(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str]:
+    """Hair, or a one-of-its-kind object that lies mostly on this person and on no rival."""
+    wordings = []
+    for other in scene.things if rivals else []:
+        if share_inside(other.box, person.box) < 0.6 or scene.rivals(other):
+            continue
+        if any(share_inside(other.box, rival.box) > 0.3 for rival in rivals):
+            continue
+        for name in other.names:
+            if name.noun == "beard" or (name.noun == "hair" and name.core != "hair"):
+                wordings += [f"* with {name.core}", f"the * with {name.core}", f"{name.core} *"]
+            elif other.is_object and not other.is_person:
+                wordings += [f"* with {name.noun}", f"the * with the {name.core}"]
+    return wordings
+
+
 def by_neighbour(thing: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str]:
     """A one-of-its-kind object that the thing stands beside, and its rivals do not."""
     wordings = []

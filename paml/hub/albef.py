@@ -17,9 +17,10 @@ from modeling_paml.pretrained import BERT_LAYER
 from processing.image_processing_paml import ALBEF_MEAN, ALBEF_STD, PamlImageProcessor
 from processing.processing_paml import PamlProcessor
 
+from ..downloads import quiet_transformers
 from ..errors import PamlError
 from ..files import atomic_folder
-from ..models import quiet_transformers, save_model
+from ..models import save_model
 from ..presets import PRESETS
 from .albef_checkpoint import Checkpoint, Shapes
 

@@ -17,7 +17,9 @@ from torch import Tensor
 from tqdm import tqdm
 from transformers import PreTrainedModel
 
+from modeling_paml.detector import RegionDetector, Regions
 from modeling_paml.encoder import Encoder
+from processing.image_processing_paml import PamlImageProcessor
 from processing.photos import load_photo
 from processing.processing_paml import PamlProcessor
 
@@ -25,6 +27,7 @@ from ..digests import file_digest, value_digest, weights_digest
 from ..files import atomic_write, cache_dir
 
 CACHE_VERSION = 1
+CACHED_REGIONS = 50  # at the least, so that models with fewer share one cache
 # Entries of a backbone's config that say where it came from, and not what it computes.
 PROVENANCE = ("_name_or_path", "architectures", "transformers_version", "dtype")
 
@@ -120,6 +123,36 @@ def cache_phrases(encoder: Encoder, processor: PamlProcessor, texts: Iterable[st
     cache = FeatureCache(backbone, None, {p: value_digest(tokens[p]) for p in phrases})
     cache.fill(compute, batch_size=128, unit="phrase")
     return cache
+
+
+class RegionCache:
+    """A detector's regions in each of some photos."""
+
+    def __init__(
+        self, detector: RegionDetector, fit: PamlImageProcessor, paths: Iterable[str], count: int
+    ) -> None:
+        count = max(count, CACHED_REGIONS)
+
+        def compute(batch: list[str]) -> list[Tensor]:
+            pixel_values = fit(batch)["pixel_values"].to(detector.backbone.device)
+            features, boxes, tags, scores = detector(pixel_values, count)
+            # Half precision holds whole numbers only up to 2,048, so a tag takes two columns.
+            numbers = torch.stack([tags // 1024, tags % 1024, scores], -1)
+            return [rows[rows[:, -1] > 0] for rows in torch.cat([features, boxes, numbers], -1)]
+
+        tags = value_digest(detector.tag_embeddings.tolist())
+        settings = [weights_digest(detector.heads), tags, detector.threshold, count]
+        settings += [fit.image_size, fit.do_pad, fit.image_mean, fit.image_std]
+        keys = {path: file_digest(path) for path in sorted(paths)}
+        self.cache = FeatureCache(detector.backbone, settings, keys)
+        self.cache.fill(compute, batch_size=8, unit="photo")
+
+    def read(self, paths: Sequence[str]) -> Regions:
+        rows = self.cache.read(paths)
+        rows = rows if rows.shape[1] else rows.new_zeros(len(rows), 1, rows.shape[2])
+        features, boxes, numbers = rows.split([rows.shape[2] - 7, 4, 3], -1)
+        high, low, scores = numbers.unbind(-1)
+        return Regions(features, boxes, (1024 * high + low).long(), scores)
 
 
 def _processes_on_this_machine(state: PartialState) -> int:

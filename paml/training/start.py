@@ -66,7 +66,9 @@ def first_model(init: str | None, recipe: Recipe) -> tuple[PamlModel, PamlProces
         changed = PamlModel(PamlConfig.from_dict(model.config.to_dict() | recipe.model))
         expected = changed.state_dict()
         kept = {name: tensor for name, tensor in model.state_dict().items() if name in expected}
-        load_weights(changed, kept, expected)  # a part may be switched off, but none made up
+        # A part may be switched off, but only one that starts by changing nothing may be added.
+        added = {name: expected[name] for name in expected if name.startswith("instance_picker.")}
+        load_weights(changed, added | kept, expected)
     except ValueError as error:
         raise PamlError(f"{init}, with the changed settings: {error}") from None
     return changed, processor

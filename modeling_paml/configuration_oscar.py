@@ -1,0 +1,76 @@
+"""Everything that is needed to rebuild an Oscar captioner, apart from its weights."""
+
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+FORMAT_VERSION = 1
+POSITION_ENCODINGS = ("none", "sine", "irpe")
+IRPE_MODES = ("contextual", "bias")
+
+
+class OscarConfig(PreTrainedConfig):
+    """The defaults are the paper's: BERT-base, on regions as Mask R-CNN gives them."""
+
+    model_type = "paml_oscar"
+
+    format_version: int = FORMAT_VERSION
+
+    # The transformer. The name and revision say where its first weights came from.
+    text_backbone: str | None = None
+    text_revision: str | None = None
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3072
+    dropout: float = 0.1
+    pad_token_id: int = 0
+    cls_token_id: int = 101
+    sep_token_id: int = 102
+    mask_token_id: int = 103
+
+    # Its input
+    max_caption_length: int = 40  # with [CLS] and [SEP]
+    max_tag_length: int = 30  # with [SEP]
+    max_regions: int = 50
+    region_size: int = 2048
+    position_encoding: str = "none"
+    irpe_on: str = "qkv"
+    irpe_mode: str = "contextual"
+    irpe_grid_size: int = 14
+    use_masked_slots: bool = False
+
+    # The detector. Without one, the model takes precomputed regions.
+    detector_config: Any = None
+    vision_backbone: str | None = None
+    vision_revision: str | None = None
+    tags: Any = None
+    detector_threshold: float = 0.03
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise ValueError(
+                f"this model has format version {self.format_version}, and this code reads up to "
+                f"{FORMAT_VERSION}. Upgrade PAML."
+            )
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError("hidden_size must be a multiple of num_attention_heads")
+        if self.max_caption_length < 3 or min(self.max_tag_length, self.max_regions) < 1:
+            raise ValueError("there must be room for a word, the tags' [SEP] and a region")
+        if self.position_encoding not in POSITION_ENCODINGS:
+            raise ValueError(f"position_encoding is one of {', '.join(POSITION_ENCODINGS)}")
+        if self.irpe_mode not in IRPE_MODES:
+            raise ValueError(f"irpe_mode is {' or '.join(IRPE_MODES)}")
+        if not self.irpe_on or not set(self.irpe_on) <= set("qkv"):
+            raise ValueError("irpe_on holds some of the letters q, k and v")
+        if self.irpe_mode == "bias" and "v" in self.irpe_on:
+            raise ValueError("iRPE's bias mode has no form for the values. Set irpe_on to qk.")
+        super().__post_init__(**kwargs)
+        self.auto_map = {
+            "AutoConfig": "configuration_oscar.OscarConfig",
+            "AutoModel": "modeling_oscar.OscarModel",
+        }
+
+
+OscarConfig.register_for_auto_class()

@@ -1,0 +1,84 @@
+"""The two ends of Oscar's stream: words and regions going in, and words coming out."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .configuration_oscar import OscarConfig
+from .region_positions import RegionBlock, box_numbers, region_sines
+
+
+class WordEmbeddings(nn.Module):
+    """BERT's. The tags are its second segment, and their places follow the longest caption's."""
+
+    def __init__(self, config: OscarConfig) -> None:
+        super().__init__()
+        size = config.hidden_size
+        self.words = nn.Embedding(config.vocab_size, size)
+        self.places = nn.Embedding(config.max_caption_length + config.max_tag_length, size)
+        self.segments = nn.Embedding(2, size)
+        self.norm = nn.LayerNorm(size, eps=1e-12)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, ids: Tensor, first_place: int = 0, segment: int = 0) -> Tensor:
+        places = self.places.weight[first_place : first_place + ids.shape[1]]
+        return self.dropout(self.norm(self.words(ids) + places + self.segments.weight[segment]))
+
+
+class RegionEmbeddings(nn.Module):
+    """The paper's Figure 2, below Oscar."""
+
+    def __init__(self, config: OscarConfig) -> None:
+        super().__init__()
+        self.use_sine = config.position_encoding == "sine"
+        self.projection = nn.Linear(config.region_size + 6, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, eps=1e-12)
+        self.dropout = nn.Dropout(config.dropout)
+        self.block = RegionBlock(config) if config.position_encoding == "irpe" else None
+
+    def forward(
+        self, features: Tensor, boxes_cxcywh: Tensor, mask: Tensor, masks: Tensor | None
+    ) -> Tensor:
+        size, dtype = self.projection.in_features - 6, self.projection.weight.dtype
+        if features.shape[-1] != size:
+            raise ValueError(f"the model takes {size} features a region, not {features.shape[-1]}")
+        features = F.layer_norm(features.float(), (size,))  # detectors differ in their scale
+        if self.use_sine:
+            features = features + region_sines(boxes_cxcywh, masks, size)
+        vectors = torch.cat([features, box_numbers(boxes_cxcywh)], -1).to(dtype)
+        regions = self.dropout(self.norm(self.projection(vectors)))
+        return regions if self.block is None else self.block(regions, mask, boxes_cxcywh)
+
+
+class WordHead(nn.Module):
+    """BERT's masked-token head, over the tokens that training has met.
+
+    Captions use a quarter of BERT's vocabulary, and scoring all of it would cost as much as a small
+    model's layers do.
+    """
+
+    is_known: Tensor
+
+    def __init__(self, config: OscarConfig) -> None:
+        super().__init__()
+        size = config.hidden_size
+        self.transform = nn.Sequential(nn.Linear(size, size), nn.GELU(), nn.LayerNorm(size))
+        self.bias = nn.Parameter(torch.empty(config.vocab_size))
+        self.register_buffer("is_known", torch.empty(config.vocab_size, dtype=torch.bool))
+
+    @torch.no_grad()
+    def meet(self, counts: Tensor) -> None:
+        """Add the tokens that `counts` has. Each new one starts as likely as it is frequent."""
+        is_new = (counts > 0) & ~self.is_known
+        self.bias[is_new] = (counts / counts.sum()).log()[is_new].to(self.bias.dtype)
+        self.is_known |= is_new
+
+    def scorer(self, embeddings: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Return the known tokens' ids, and a function from states to their logits."""
+        ids = self.is_known.nonzero()[:, 0]
+        if not len(ids):
+            raise ValueError("this model is untrained, and knows no words yet")
+        table, bias = embeddings[ids], self.bias[ids]
+        return ids, lambda states: F.linear(self.transform(states), table, bias).float()

@@ -1,0 +1,76 @@
+"""Choosing a caption token by token: greedily, by sampling, or by beam search."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# Takes the captions so far, and the row of the previous call that each one continues. On the first
+# call those are the photos. Returns the log-probabilities of each caption's next token.
+Step = Callable[[Tensor, Tensor], Tensor]
+
+
+def search(
+    step: Step,
+    first: Tensor,
+    rows: Tensor,
+    end: int,
+    padding: int,
+    max_new_tokens: int,
+    temperature: float | None,
+) -> Tensor:
+    """Extend `first`, (captions, 1), by the best token, or with a `temperature` by a random one."""
+    captions, open_rows = first, torch.arange(len(first), device=first.device)
+    for _ in range(max_new_tokens):
+        scores = step(captions[open_rows], rows)
+        if temperature is not None:  # the Gumbel-max trick
+            scores = scores / temperature - torch.rand_like(scores).log().neg().log()
+        chosen = scores.argmax(-1)
+        column = torch.full_like(first, padding).index_copy(0, open_rows, chosen[:, None])
+        captions = torch.cat([captions, column], 1)
+        rows = (chosen != end).nonzero()[:, 0]
+        open_rows = open_rows[rows]
+        if not len(rows):
+            break
+    return captions
+
+
+def beam_search(
+    step: Step,
+    first: Tensor,
+    beams: int,
+    end: int,
+    padding: int,
+    max_new_tokens: int,
+    length_penalty: float,
+) -> Tensor:
+    """Return each photo's beams, best first: (photos, beams, tokens).
+
+    A finished caption keeps its place in the beam while its probability is among the highest. At
+    the end they are ranked by log-probability over length to the power of `length_penalty`.
+    """
+    photos = torch.arange(len(first), device=first.device)
+    captions = first[:, None].repeat(1, beams, 1)
+    totals = torch.full(captions.shape[:2], -torch.inf, device=first.device)
+    totals[:, 0] = 0
+    lengths, is_open, rows = torch.zeros_like(totals), totals.isfinite(), photos
+    for _ in range(max_new_tokens):
+        scores = step(captions[is_open], rows)
+        best, tokens = scores.topk(min(beams, scores.shape[1]))
+        gains = totals.new_full((*totals.shape, best.shape[1]), -torch.inf)
+        gains[..., 0] = 0  # a finished caption goes on in one way, with padding
+        choices = torch.full_like(gains, padding, dtype=torch.long)
+        gains[is_open], choices[is_open] = best, tokens
+
+        totals, places = (totals[..., None] + gains).flatten(1).topk(beams)
+        chosen, parents = choices.flatten(1).gather(1, places), places // best.shape[1]
+        origin = photos[:, None], parents
+        captions = torch.cat([captions[origin], chosen[..., None]], -1)
+        lengths = (lengths + is_open)[origin]
+        previous_row = (is_open.flatten().cumsum(0) - 1).view_as(is_open)[origin]
+        is_open = is_open[origin] & (chosen != end) & totals.isfinite()
+        rows = previous_row[is_open]
+        if not len(rows):
+            break
+    order = (totals / lengths.clamp(min=1) ** length_penalty).argsort(descending=True, stable=True)
+    return captions[photos[:, None], order]
