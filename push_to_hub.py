@@ -1,11 +1,17 @@
-"""Publish a PAML model on the Hugging Face Hub: weights, code and card, in one commit."""
+"""Publish a model on the Hugging Face Hub: weights, code and card, in one commit."""
 
 import argparse
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from paml.errors import run_command
+
+if TYPE_CHECKING:
+    from paml.hub.card_edits import Edits
 
 logger = logging.getLogger("paml")
 
@@ -20,42 +26,45 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--dry-run", action="store_true", help="list the files and show the card; upload nothing"
     )
-    args = parser.parse_args(argv)
-    if args.dry_run:
-        return run_command(lambda: preview(args.model, args.repo_id, args.revision))
-    return run_command(
-        lambda: push(args.model, args.repo_id, args.revision, args.private, args.create_pr)
+    parser.add_argument(
+        "--space", action="store_true", help="publish the demo page with this model, as a Space"
     )
+    args = parser.parse_args(argv)
+    return run_command(lambda: preview(args) if args.dry_run else push(args))
 
 
-def push(model: str, repo_id: str, revision: str | None, private: bool, create_pr: bool) -> None:
+def push(args: argparse.Namespace) -> None:
     from paml.hub.repository import Repository
 
-    repository = Repository(repo_id, revision, private)  # before the slow imports
-
-    from paml.hub.card import Address
-    from paml.hub.staging import staged
-
-    with staged(model, Address(repository.id, revision), repository.edits) as folder:
+    repository = Repository(args.repo_id, args.revision, args.private, args.space)
+    with stage(args, repository.id, repository.edits) as folder:
         logger.info("Uploading to %s", repository.id)
-        print(repository.commit(folder, create_pr))
+        print(repository.commit(folder, args.create_pr))
 
 
-def preview(model: str, repo_id: str, revision: str | None) -> None:
-    from paml.hub.repository import check_repo_id
-
-    check_repo_id(repo_id)
-
-    from paml.hub.card import Address
+def preview(args: argparse.Namespace) -> None:
     from paml.hub.card_edits import CARD_FILE, Edits
-    from paml.hub.staging import staged
+    from paml.hub.repository import check_repo_id, files_in
 
-    with staged(model, Address(repo_id, revision), Edits()) as folder:
-        for file in sorted(folder.iterdir()):
-            print(f"{file.stat().st_size:13,}  {file.name}")
+    check_repo_id(args.repo_id)
+    with stage(args, args.repo_id, Edits()) as folder:
+        for name, file in files_in(folder).items():
+            print(f"{file.stat().st_size:13,}  {name}")
         print()
         print((folder / CARD_FILE).read_text("utf-8"), end="")
-    logger.info("This was a dry run: nothing went to %s", repo_id)
+    logger.info("This was a dry run: nothing went to %s", args.repo_id)
+
+
+def stage(args: argparse.Namespace, repo_id: str, edits: "Edits") -> AbstractContextManager[Path]:
+    """The slow imports are here, so that a wrong token or name shows at once."""
+    if args.space:
+        from paml.hub.space import staged_space
+
+        return staged_space(args.model, edits)
+    from paml.hub.card import Address
+    from paml.hub.staging import staged
+
+    return staged(args.model, Address(repo_id, args.revision), edits)
 
 
 if __name__ == "__main__":

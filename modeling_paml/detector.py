@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import OwlViTVisionConfig, OwlViTVisionModel
 
 from .boxes import grid_side, iou_and_giou, to_xyxy
 
@@ -56,6 +55,9 @@ class RegionDetector(nn.Module):
     tag_embeddings: Tensor
 
     def __init__(self, settings: dict[str, Any], num_tags: int, threshold: float) -> None:
+        # Late, so that those who only ground do not wait for it.
+        from transformers import OwlViTVisionConfig, OwlViTVisionModel
+
         super().__init__()
         vision = OwlViTVisionConfig(**{k: v for k, v in settings.items() if k != "tag_size"})
         self.threshold = threshold

@@ -130,7 +130,7 @@ class OscarModel(PreTrainedModel):
         return_dict: bool | None = None,
         **photos: Tensor,
     ) -> OscarOutput | tuple[Any, ...]:
-        """Score captions, each on the photo that `photo_index` names. `photos` go to `embed_photos`.
+        """Score each caption on the photo that `photo_index` names. `photos` are `embed_photos`'.
 
         labels: the right token at each place, or -100. Each is predicted from a [MASK] of its own,
             unless `input_ids` `is_masked` at those places already.

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 from .errors import PamlError
 
 if TYPE_CHECKING:
+    from .captioning.captioner import Captioner
     from .corpora import ReadOptions, load_corpus
     from .evaluation.metric import GroundingAccuracy
     from .inference.grounder import Grounder
 
-__all__ = ["Grounder", "GroundingAccuracy", "PamlError", "ReadOptions", "load_corpus"]
+__all__ = ["Captioner", "Grounder", "GroundingAccuracy", "PamlError", "ReadOptions", "load_corpus"]
 
 _HOMES = {
+    "Captioner": ".captioning.captioner",
     "Grounder": ".inference.grounder",
     "GroundingAccuracy": ".evaluation.metric",
     "ReadOptions": ".corpora",

@@ -1,5 +1,6 @@
 """Model files from the Hub, or from its local cache when there is no network."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +11,30 @@ from .errors import PamlError
 logger = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parent / "weights" / "small"
+SHIPPED_CAPTIONER = SHIPPED.with_name("captioner")
+NICKNAMES = {"shipped": SHIPPED, "shipped-captioner": SHIPPED_CAPTIONER}
+CAPTIONER_TYPE = "paml_oscar"
 MODEL_FILES = ["*.json", "model*.safetensors", "*.onnx", "vocab.txt", "merges.txt", "*.model"]
 COMPLETE = ("config.json", "model.safetensors")
 
 
 def locate(name: str | Path | None) -> Path:
     """Return the folder of a model: a local one, a Hub id, or by default the shipped one."""
-    if name is None or (name == "shipped" and not Path(name).is_dir()):
+    if name is None:
         return SHIPPED
+    if name in NICKNAMES and not Path(name).is_dir():
+        return NICKNAMES[str(name)]
     return model_folder(name)
+
+
+def is_captioner(folder: Path) -> bool:
+    """Told without torch. Whatever is wrong with a folder is for its loader to say."""
+    try:
+        return bool(
+            json.loads((folder / "config.json").read_bytes())["model_type"] == CAPTIONER_TYPE
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def model_folder(name: str | Path, revision: str | None = None) -> Path:

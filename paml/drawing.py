@@ -1,11 +1,15 @@
-"""Labelled boxes on photos, and sheets of such pictures."""
+"""Boxes as lines of text and drawn on photos, and sheets of such pictures."""
 
 import itertools
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
+
+from processing.phrases import Grounded
 
 from .errors import PamlError
 from .files import atomic_write
@@ -27,7 +31,7 @@ def draw_boxes(
     """Return a copy of the photo with each box outlined and labelled."""
     picture = photo.convert("RGB")
     draw = ImageDraw.Draw(picture)
-    size = max(13, max(picture.size) // 36)
+    size = _font_size(picture)
     font = ImageFont.load_default(size)
     drawn = list(zip(boxes_xyxy, labels, itertools.cycle(colours or PALETTE), strict=False))
     for box, _, colour in drawn:
@@ -47,6 +51,32 @@ def draw_boxes(
         draw.rectangle(tuple(taken[-1]), fill=colour)
         draw.text((x + margin, y + size / 12), text, fill="white", font=font)
     return picture
+
+
+def format_found(row: Mapping[str, Any]) -> str:
+    corners = ", ".join(f"{value:.0f}" for value in row["box"])
+    return f"{row['phrase']}: [{corners}], score {row['score']:.2f}"
+
+
+def draw_found(
+    photo: Image.Image, found: Grounded, caption: str | None = None, as_tile: bool = False
+) -> Image.Image:
+    """Draw a model's boxes with their phrases and scores, and any caption below the photo."""
+    boxes = [row["box"] for row in found]
+    if as_tile:
+        photo, boxes = fit_tile(photo, boxes)
+    picture = draw_boxes(photo, boxes, [f"{row['phrase']} {row['score']:.2f}" for row in found])
+    if caption is None:
+        return picture
+    size = _font_size(picture)
+    lines = textwrap.wrap(caption, max(8, int(1.7 * picture.width / size)))
+    page = Image.new(
+        "RGB", (picture.width, picture.height + size * (3 * len(lines) + 2) // 2), "white"
+    )
+    page.paste(picture)
+    place, font = (size / 2, picture.height + size / 2), ImageFont.load_default(size)
+    ImageDraw.Draw(page).multiline_text(place, "\n".join(lines), "black", font, spacing=size / 2)
+    return page
 
 
 def fit_tile(photo: Image.Image, boxes_xyxy: Sequence[Box]) -> tuple[Image.Image, list[Box]]:
@@ -69,15 +99,21 @@ def contact_sheet(pictures: Sequence[Image.Image], columns: int = 4) -> Image.Im
     return sheet
 
 
-def check_picture_name(path: str | Path) -> None:
+def check_picture_name(path: str | Path, photos: Sequence[Path] = ()) -> None:
     if Image.registered_extensions().get(Path(path).suffix.lower()) not in Image.SAVE:
         raise PamlError(f"{path}: not a picture's file name. End it in .png or .jpg.")
+    if Path(path).exists() and any(map(Path(path).samefile, photos)):
+        raise PamlError(f"{path}: this is the photo itself. Choose another name for --out.")
 
 
 def save_picture(picture: Image.Image, path: str | Path) -> None:
     check_picture_name(path)
     with atomic_write(path) as partial:
         picture.save(partial)
+
+
+def _font_size(picture: Image.Image) -> int:
+    return max(13, max(picture.size) // 36)
 
 
 def _shorten(text: str, font: Font, width: float) -> str:

@@ -16,10 +16,14 @@ EXTRAS = {
     "accelerate": "train",
     "datasets": "train",
     "evaluate": "train",
+    "gradio": "demo",
+    "matplotlib": "explain",
     "onnx": "onnx",
     "onnxruntime": "onnx",
     "onnxscript": "onnx",
     "pyarrow": "train",
+    "pycocoevalcap": "captions",
+    "sklearn": "explain",
     "skimage": "example",
 }
 

@@ -11,9 +11,7 @@ from .evaluation.results import RESULTS_FILE, read_results
 from .files import atomic_folder, write_json
 from .hub.card import Address, Facts, make_card
 from .hub.card_edits import CARD_FILE, Edits
-from .inference.grounder import Grounder
-from .inference.torch_grounder import TorchGrounder
-from .models import load_model, save_model
+from .models import Model, Processor, load_either, save_model
 from .provenance import TRAINING_FILE, Training
 
 RECORDS = (TRAINING_FILE, RESULTS_FILE)
@@ -27,13 +25,13 @@ def export_hf(name: str | Path | None, folder: Path) -> None:
 
 def write_export(
     name: str | Path | None, folder: Path, address: Address, published: Edits
-) -> Grounder:
+) -> tuple[Model, Processor]:
     """Fill `folder` with weights, code, records and a card, and return the model that it holds.
 
     Files are written afresh or copied by name, so nothing else of the source can come along.
     """
     source = locate(name)
-    model, processor = load_model(source)
+    model, processor = load_either(source)
     digest = weights_digest(model)
     read_results(source, digest)  # here, so that a refusal names the user's file and not our copy
     Training.read(source)
@@ -57,7 +55,7 @@ def write_export(
     )
     text = make_card(address, facts, edits.over(published))
     (folder / CARD_FILE).write_text(text, "utf-8", newline="\n")
-    return TorchGrounder(model, processor)
+    return model, processor
 
 
 def _without_paths(value: Any) -> Any:

@@ -50,6 +50,19 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
             partial.replace(path)
 
 
+@contextmanager
+def atomic_replace(path: Path) -> Iterator[Path]:
+    """Yield a temporary path for a file or a folder, which takes the place of whatever is there."""
+    with _partial(path) as partial, _partial(path) as previous:
+        yield partial
+        if partial.is_file():
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+        if path.is_dir() or (path.exists() and partial.is_dir()):
+            path.replace(previous)
+        partial.replace(path)
+
+
 def write_json(path: str | Path, value: Any) -> None:
     with atomic_write(path) as partial:
         partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")

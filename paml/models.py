@@ -15,31 +15,58 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoTokenizer
 
+from modeling_paml.configuration_oscar import OscarConfig
 from modeling_paml.configuration_paml import PamlConfig
+from modeling_paml.modeling_oscar import OscarModel
 from modeling_paml.modeling_paml import PamlModel
 from modeling_paml.pretrained import load_backbone
 from processing.image_processing_paml import PamlImageProcessor
+from processing.processing_oscar import OscarProcessor
 from processing.processing_paml import PamlProcessor
 
-from .downloads import locate, model_folder, quiet_transformers
+from .downloads import SHIPPED_CAPTIONER, is_captioner, locate, model_folder, quiet_transformers
 from .errors import PamlError
 from .inference.onnx_format import is_onnx
 
 HEAD_FILE = "head.safetensors"
-BACKBONES = ("encoder.vision_backbone.", "encoder.text_backbone.")
+DETECTOR = ("detector.backbone.", "detector.heads.")
+# The parts that come pretrained from the Hub, in both models.
+BACKBONES = ("encoder.vision_backbone.", "encoder.text_backbone.", "embeddings.words.", *DETECTOR)
+
+Model = PamlModel | OscarModel
+Processor = PamlProcessor | OscarProcessor
+MODELS = {model.config_class.model_type: model for model in (PamlModel, OscarModel)}
+PROCESSORS = {
+    PamlConfig: (PamlProcessor, ("max_length", "add_separator")),
+    OscarConfig: (OscarProcessor, ("max_length", "max_tag_length", "max_regions")),
+}
 
 
 def load_model(
     name: str | Path | None = None, label: str | None = None
 ) -> tuple[PamlModel, PamlProcessor]:
-    """Return the model, on the CPU and in eval mode, and its processor. Errors name `label`."""
+    """Return a grounding model, on the CPU and in eval mode, and its processor."""
+    if is_captioner(folder := locate(name)):
+        raise PamlError(f"{label or name}: this is a captioner, and a grounding model is needed")
+    return load_either(folder, label or str(name or folder))
+
+
+def load_captioner(name: str | Path | None = None) -> tuple[OscarModel, OscarProcessor]:
+    model, processor = load_either(SHIPPED_CAPTIONER if name is None else name)
+    if not isinstance(model, OscarModel):
+        raise PamlError(f"{name}: this is a grounding model. Try shipped-captioner.")
+    return model, processor
+
+
+def load_either(name: str | Path | None, label: str | None = None) -> tuple[Any, Any]:
+    """Errors name `label`."""
     folder = locate(name)
     try:
         with quiet_transformers():
             config = _read_config(folder)
             if (folder / HEAD_FILE).exists():
                 return _load_head(folder, config)
-            model, report = PamlModel.from_pretrained(
+            model, report = MODELS[config.model_type].from_pretrained(
                 folder,
                 config=config,
                 dtype=torch.float32,
@@ -52,21 +79,28 @@ def load_model(
                 report["unexpected_keys"],
                 [key for key, *_ in report["mismatched_keys"]],
             )
-            return model, _load_processor(folder, folder, config)
+            return model, _load_processor(folder, config, folder, config)
     except (ValueError, OSError, SafetensorError) as error:
         raise PamlError(f"{label or name or folder}: {error}") from None
 
 
-def save_model(model: PamlModel, processor: PamlProcessor, folder: Path) -> None:
+def save_model(model: Model, processor: Processor, folder: Path) -> None:
     """Write a self-contained folder, with the code that the Auto classes load."""
     with quiet_transformers(), naming_write_faults(folder):
         model.save_pretrained(folder)
         processor.save_pretrained(folder)
 
 
-def save_head(model: PamlModel, processor: PamlProcessor, folder: Path) -> None:
-    """Write a model without its backbones and tokenizer, which its config names on the Hub."""
-    save_file(head_weights(model), folder / HEAD_FILE)
+def save_head(model: Model, processor: Processor, folder: Path) -> None:
+    """Write a model without its backbones and tokenizer, which its config names on the Hub.
+
+    A tensor that half precision holds exactly is stored in it.
+    """
+    weights = head_weights(model)
+    for name, tensor in weights.items():
+        if tensor.is_floating_point() and torch.equal(tensor.half().float(), tensor):
+            weights[name] = tensor.half()
+    save_file(weights, folder / HEAD_FILE)
     model.config.to_json_file(folder / "config.json")
     processor.to_json_file(folder / "processor_config.json")
 
@@ -103,38 +137,46 @@ def naming_write_faults(path: Path) -> Iterator[None]:
         raise OSError(f"{path}: could not be written ({error})") from None
 
 
-def _read_config(folder: Path) -> PamlConfig:
+def _read_config(folder: Path) -> Any:
     if is_onnx(folder):
         raise ValueError("an ONNX export can only be run. Name the model that it was made from.")
     settings = _read_json(folder / "config.json")
-    if settings.get("model_type") != PamlConfig.model_type:
+    if settings.get("model_type") not in MODELS:
         raise ValueError(f"not a PAML model: its type is {settings.get('model_type')!r}")
-    return PamlConfig.from_dict(settings)
+    return MODELS[settings["model_type"]].config_class.from_dict(settings)
 
 
-def _load_head(folder: Path, config: PamlConfig) -> tuple[PamlModel, PamlProcessor]:
-    vision = model_folder(str(config.vision_backbone), config.vision_revision)
-    text = model_folder(str(config.text_backbone), config.text_revision)
+def _load_head(folder: Path, config: Any) -> tuple[Model, Processor]:
+    vision, text = config.vision_backbone, config.text_backbone
+    text = model_folder(str(text), config.text_revision)
     with torch.device("meta"):  # every weight is about to be replaced
-        model = PamlModel(config)
+        model = MODELS[config.model_type](config)
     model.to_empty(device="cpu")
-    model.encoder.vision_backbone = load_backbone(str(vision))
-    model.encoder.text_backbone = load_backbone(str(text))
+    text_backbone = load_backbone(str(text))
+    if isinstance(model, PamlModel):
+        vision = model_folder(str(vision), config.vision_revision)
+        model.encoder.vision_backbone = load_backbone(str(vision))
+        model.encoder.text_backbone = text_backbone
+    else:
+        from .regions.detection import OwlVit  # late, since grounding has no use for it
+
+        OwlVit(str(vision), config.vision_revision).copy_into(model.detector)
+        model.embeddings.words.weight = text_backbone.get_input_embeddings().weight
     load_weights(model, load_file(folder / HEAD_FILE), head_weights(model))
-    return model.eval(), _load_processor(folder, text, config.text_config)
+    return model.eval(), _load_processor(folder, config, text, text_backbone.config)
 
 
-def _load_processor(folder: Path, tokenizer_folder: Path, config: Any) -> PamlProcessor:
+def _load_processor(folder: Path, config: Any, text_folder: Path, text_config: Any) -> Processor:
+    kind, names = PROCESSORS[type(config)]
     settings = _read_json(folder / "processor_config.json")
-    if missing := {"image_processor", "max_length", "add_separator"} - settings.keys():
+    if missing := {"image_processor", *names} - settings.keys():
         raise ValueError(f"processor_config.json lacks {', '.join(sorted(missing))}")
-    if not any((tokenizer_folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
+    if not any((text_folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
         raise ValueError("it has no tokenizer.json")  # transformers would make up an empty one
-    return PamlProcessor(
+    return kind(
         PamlImageProcessor.from_dict(settings["image_processor"]),
-        AutoTokenizer.from_pretrained(tokenizer_folder, config=config, trust_remote_code=False),
-        settings["max_length"],
-        settings["add_separator"],
+        AutoTokenizer.from_pretrained(text_folder, config=text_config, trust_remote_code=False),
+        *(settings[name] for name in names),
     )
 
 

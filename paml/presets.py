@@ -77,9 +77,7 @@ PRESETS = {
 
 def new_model(preset: str, **changes: Any) -> tuple[PamlModel, PamlProcessor]:
     """Build a preset on its pretrained backbones. `changes` are Preset or PamlConfig fields."""
-    if preset not in PRESETS:
-        raise PamlError(f"there is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
-    chosen = _changed(PRESETS[preset], changes)
+    chosen = choose_preset(PRESETS, preset, changes, PamlConfig)
     vision = model_folder(chosen.vision_backbone, chosen.vision_revision)
     text = model_folder(chosen.text_backbone, chosen.text_revision)
     try:
@@ -88,9 +86,9 @@ def new_model(preset: str, **changes: Any) -> tuple[PamlModel, PamlProcessor]:
                 str(vision),
                 str(text),
                 chosen.split_text,
-                vision_backbone=_hub_id(chosen.vision_backbone),
+                vision_backbone=hub_id(chosen.vision_backbone),
                 vision_revision=chosen.vision_revision,
-                text_backbone=_hub_id(chosen.text_backbone),
+                text_backbone=hub_id(chosen.text_backbone),
                 text_revision=chosen.text_revision,
                 **chosen.config,
             )
@@ -104,26 +102,31 @@ def new_model(preset: str, **changes: Any) -> tuple[PamlModel, PamlProcessor]:
     return model, PamlProcessor(image_processor, AutoTokenizer.from_pretrained(text))
 
 
-def _changed(preset: Preset, changes: dict[str, Any]) -> Preset:
+def choose_preset(presets: dict[str, Any], name: str, changes: dict[str, Any], config: type) -> Any:
+    """`changes` are fields of the preset, or of its model's `config`."""
+    if name not in presets:
+        raise PamlError(f"there is no preset {name!r}. Choose from {', '.join(presets)}.")
+    preset = presets[name]
     own = {name: value for name, value in changes.items() if name in vars(preset)}
     settings = {name: value for name, value in changes.items() if name not in own}
-    check_settings(settings)
+    check_settings(settings, config)
     for side in ("vision", "text"):
         if f"{side}_backbone" in own:  # the preset's revision belongs to another repository
             own.setdefault(f"{side}_revision", None)
     return dataclasses.replace(preset, **{**own, "config": preset.config | settings})
 
 
-def check_settings(settings: dict[str, Any]) -> None:
+def check_settings(settings: dict[str, Any], config: type = PamlConfig) -> None:
     """Refuse what a config would take without a word: unknown names, and wrong types."""
     for name, value in settings.items():
-        kind = PamlConfig.__annotations__.get(name)
+        kind = config.__annotations__.get(name)
         if kind not in (int, float, bool, str):
-            raise PamlError(f"the model has no setting {name!r}. docs/model.md lists them.")
+            page = "model" if config is PamlConfig else "captioner"
+            raise PamlError(f"the model has no setting {name!r}. docs/{page}.md lists them.")
         fits = type(value) in ((int, float) if kind is float else (kind,))
         if not fits or (kind is not str and value < 0):
             raise PamlError(f"the model's {name} must be {kind.__name__}, not {value!r}")
 
 
-def _hub_id(backbone: str) -> str | None:
+def hub_id(backbone: str) -> str | None:
     return None if Path(backbone).is_dir() else backbone

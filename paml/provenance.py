@@ -22,6 +22,7 @@ class Training:
     """One run. It names no folder of the machine that it ran on.
 
     step: the step of the kept weights, out of `total_steps`.
+    validation_accuracy: the figure that chose the kept weights, in `validation_measure`.
     started_from: the Hub id or the folder's name that `--init` gave, if any.
     earlier: the run that made that model, whose data's terms still apply.
     """
@@ -34,6 +35,12 @@ class Training:
     total_steps: int
     started_from: str | None = None
     earlier: "Training | None" = None
+    validation_measure: str = "Acc@0.5"
+
+    @property
+    def runs(self) -> list["Training"]:
+        """This run, and then each run that it built on."""
+        return [self, *(self.earlier.runs if self.earlier else [])]
 
     def write(self, folder: Path) -> None:
         write_json(folder / TRAINING_FILE, {"format_version": FORMAT_VERSION, **asdict(self)})

@@ -36,11 +36,15 @@ class Fitting:
         for canvas, source in zip(pixels, sources, strict=True):
             photo = load_photo(source)
             sizes.append((photo.height, photo.width))
-            height, width = self.fitted_size(*sizes[-1])
-            fitted = photo.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+            fitted = self.resize(photo)
             values = np.asarray(fitted).transpose(2, 0, 1).astype(np.float32, order="C")
-            canvas[:, :height, :width] = (values / 255 - mean) / std
+            canvas[:, : fitted.height, : fitted.width] = (values / 255 - mean) / std
         return {"pixel_values": pixels, **self.layout(sizes)}
+
+    def resize(self, photo: Image.Image) -> Image.Image:
+        """Doing it twice changes nothing, so a loader can do it ahead of the model."""
+        height, width = self.fitted_size(photo.height, photo.width)
+        return photo.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
 
     def layout(self, sizes: Sequence[Size]) -> dict[str, np.ndarray]:
         """The inputs that follow from the photos' sizes alone."""

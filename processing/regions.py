@@ -41,7 +41,9 @@ def check_regions(regions: Mapping[str, Any], size: Size) -> CheckedRegions:
     tags = np.asarray(regions.get("tags", []))
     if tags.size and (tags.dtype.kind not in "US" or tags.shape != (count,)):
         raise PamlError(f"tags must be one text for each of the {count} regions, not class numbers")
-    words = [tag.decode(errors="replace") if isinstance(tag, bytes) else tag for tag in tags.tolist()]
+    words = [
+        tag.decode(errors="replace") if isinstance(tag, bytes) else tag for tag in tags.tolist()
+    ]
     masks = None if regions.get("masks") is None else _masks(regions, count, size)
     return CheckedRegions(features, boxes.clip(0, edges), words, masks)
 
@@ -65,7 +67,9 @@ def _masks(regions: Mapping[str, Any], count: int, size: Size) -> np.ndarray | N
 def _numbers(regions: Mapping[str, Any], name: str) -> np.ndarray:
     values = regions[name]
     try:
-        array = np.array(values.detach().cpu().float().numpy() if hasattr(values, "cpu") else values)
+        array = np.array(
+            values.detach().cpu().float().numpy() if hasattr(values, "cpu") else values
+        )
         array = np.atleast_1d(array.astype(np.float32))
     except (TypeError, ValueError):
         raise PamlError(f"{name} is not an array of numbers") from None

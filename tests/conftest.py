@@ -33,6 +33,16 @@ def tiny_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tiny_captioner_folder(tmp_path_factory):
+    from paml.models import save_model
+    from support import tiny_captioner
+
+    folder = tmp_path_factory.mktemp("tiny-captioner")
+    save_model(*tiny_captioner(), folder)
+    return folder
+
+
 @pytest.fixture
 def paml(capsys):
     """Run the command line in this process. Returns (exit status, stdout, stderr)."""

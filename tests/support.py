@@ -1,4 +1,4 @@
-"""A tiny model and a toy corpus, which need no download."""
+"""Tiny models and toy corpora, which need no download."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -47,6 +48,29 @@ TINY = {
 }
 
 
+TINY_DETECTOR = {
+    **{name: value for name, value in TINY_BACKBONE.items() if "dropout" not in name},
+    **{"image_size": 32, "patch_size": 8, "tag_size": 8},
+}
+TINY_CAPTIONER = {
+    "vocab_size": 5 + len(WORDS),
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+    "dropout": 0.0,
+    "cls_token_id": 2,
+    "sep_token_id": 3,
+    "mask_token_id": 4,
+    "max_caption_length": 12,
+    "max_tag_length": 5,
+    "max_regions": 6,
+    "region_size": 16,
+    "position_encoding": "irpe",
+    "use_masked_slots": True,
+}
+
+
 def tiny_processor(do_pad=True, **settings):
     from transformers import BertTokenizer
 
@@ -72,6 +96,30 @@ def tiny_model(seed=0, **settings):
     return model.eval()
 
 
+def tiny_captioner(seed=0, has_detector=True, **settings):
+    """A random captioner in eval mode that knows all of WORDS, and its processor."""
+    import torch
+
+    from modeling_paml.configuration_oscar import OscarConfig
+    from modeling_paml.modeling_oscar import OscarModel
+    from processing.processing_oscar import OscarProcessor
+
+    torch.manual_seed(seed)
+    detector = {"detector_config": TINY_DETECTOR, "tags": list(COLOURS)} if has_detector else {}
+    config = OscarConfig(**TINY_CAPTIONER | detector | settings)
+    model, parts = OscarModel(config), tiny_processor(do_pad=False)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():  # or attention would be all but even
+            if parameter.ndim == 2 and "backbone" not in name:
+                parameter.normal_(std=parameter.shape[1] ** -0.5)
+        if has_detector:
+            model.detector.tag_embeddings.copy_(torch.eye(len(COLOURS), 8))
+            model.tag_tokens[:, 0] = torch.tensor(parts.tokenizer.convert_tokens_to_ids(COLOURS))
+    model.word_head.meet(torch.tensor([0, 0, 0, 1, 0, *[1] * len(WORDS)]))
+    limits = config.max_caption_length, config.max_tag_length, config.max_regions
+    return model.eval(), OscarProcessor(parts.image_processor, parts.tokenizer, *limits)
+
+
 def squares(seed, size=(96, 64)):
     """A photo with a coloured square in each half, and its {phrase: box}."""
     rng = random.Random(seed)
@@ -94,6 +142,24 @@ def write_squares(folder, seeds, name="boxes.jsonl"):
         photo.save(folder / f"{seed}.png")
         kept = list(boxes.items())[: 1 if seed % 3 == 0 else 2]
         rows += [{"image": f"{seed}.png", "phrase": phrase, "box": box} for phrase, box in kept]
+    (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / name
+
+
+def write_captions(folder, seeds, name="captions.jsonl"):
+    """As `write_squares`, with two captions a photo, and its regions in the folder `regions`."""
+    (folder / "regions").mkdir(parents=True, exist_ok=True)
+    rows = []
+    for seed in seeds:
+        photo, boxes = squares(seed)
+        photo.save(folder / f"{seed}.png")
+        left, right = tags = [phrase.split()[1] for phrase in boxes]
+        features = np.eye(16)[[COLOURS.index(colour) for colour in tags]]
+        np.savez(
+            folder / "regions" / f"{seed}", features=features, boxes=[*boxes.values()], tags=tags
+        )
+        captions = [f"A {left} square, a {right} square.", f"a {left} square , the {right} square"]
+        rows.append({"image": f"{seed}.png", "captions": captions})
     (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder / name
 

@@ -4,9 +4,31 @@ import argparse
 from collections.abc import Sequence
 
 from ..errors import run_command
-from . import convert_albef, data, evaluate, export, ground, reproduce
+from . import (
+    caption,
+    convert_albef,
+    data,
+    demo,
+    evaluate,
+    explain,
+    export,
+    ground,
+    label,
+    reproduce,
+)
 
-SUBCOMMANDS = (ground, evaluate, reproduce, export, data, convert_albef)
+SUBCOMMANDS = (
+    ground,
+    caption,
+    demo,
+    label,
+    explain,
+    evaluate,
+    reproduce,
+    export,
+    data,
+    convert_albef,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""`paml evaluate`: a model's accuracy on annotated photos, or another tool's."""
+"""`paml evaluate`: a model's figures on annotated photos, or another tool's."""
 
 import argparse
 import json
@@ -7,18 +7,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..downloads import is_captioner, locate
 from ..errors import PamlError
-from .arguments import add_model_arguments, add_precision_argument
+from .arguments import (
+    add_batch_size_argument,
+    add_model_arguments,
+    add_precision_argument,
+    add_regions_argument,
+)
 from .data import add_read_arguments, read_options
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("evaluate", help="measure accuracy on annotated photos")
+    parser = subparsers.add_parser("evaluate", help="measure a model on annotated photos")
     parser.add_argument("--data", required=True, help="a file, a folder or a Hub dataset")
     parser.add_argument("--split", help="default: test if there is one, or else val")
     parser.add_argument("--json", action="store_true", help="print the figures as one object")
     parser.add_argument(
-        "--save-predictions", type=Path, metavar="FILE", help="write each box, as JSON Lines"
+        "--save-predictions", type=Path, metavar="FILE", help="write each answer, as JSON Lines"
     )
     parser.add_argument("--misses", type=Path, metavar="PICTURE", help="draw the worst misses")
     parser.add_argument(
@@ -27,34 +33,32 @@ def add_parser(subparsers: Any) -> None:
     add_model_arguments(parser)
     add_evaluation_arguments(parser)
     add_read_arguments(parser)
+    add_regions_argument(parser)
     parser.set_defaults(run=run)
 
 
 def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
     add_precision_argument(parser)
-    parser.add_argument(
-        "--batch-size",
-        type=positive_integer,
-        default=8,
-        metavar="N",
-        help="photos at once in each process (default: %(default)s)",
-    )
+    add_batch_size_argument(parser)
     parser.add_argument(
         "--no-store", action="store_true", help="do not keep results in the model's folder"
     )
 
 
-def positive_integer(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
-    return int(text)
-
-
 def run(args: argparse.Namespace) -> None:
-    from ..drawing import check_picture_name, save_picture
-
     if args.predictions and args.model:
         raise PamlError("--predictions are scored with no model. Leave out --model.")
+    if args.model and is_captioner(locate(args.model)):
+        _run_captioner(args)
+    else:
+        _run_grounding(args)
+
+
+def _run_grounding(args: argparse.Namespace) -> None:
+    from ..drawing import check_picture_name, save_picture
+
+    if args.regions:
+        raise PamlError("--regions is for a captioner. Name one with --model.")
     if args.misses:
         check_picture_name(args.misses)
     outputs = [path for path in (args.save_predictions, args.misses) if path]
@@ -63,10 +67,10 @@ def run(args: argparse.Namespace) -> None:
     from ..evaluation.journal import open_journal
     from ..evaluation.misses import draw_misses
     from ..evaluation.other_tools import read_predictions
-    from ..evaluation.processes import launched_processes
     from ..evaluation.reports import format_result
     from ..evaluation.scoring import Evaluation
     from ..evaluation.targets import load_targets
+    from ..processes import launched_processes
 
     with launched_processes(args.device) as processes, open_journal() as journal:
         targets = load_targets(args.data, args.split, read_options(args))
@@ -88,6 +92,30 @@ def run(args: argparse.Namespace) -> None:
             evaluation.write_predictions(args.save_predictions)
         if args.misses:
             save_picture(draw_misses(evaluation), args.misses)
+
+
+def _run_captioner(args: argparse.Namespace) -> None:
+    if args.misses or args.precision != "fp32":
+        raise PamlError("--misses and --precision are for grounding, and this is a captioner.")
+
+    from ..evaluation.captions import CaptionEvaluator
+    from ..evaluation.journal import open_journal
+    from ..evaluation.reports import format_caption_result
+    from ..evaluation.targets import load_test_split
+    from ..processes import launched_processes
+
+    with launched_processes(args.device) as processes, open_journal() as journal:
+        corpus = load_test_split(args.data, args.split, read_options(args), captions=True)
+        _spare_inputs([*filter(None, [args.save_predictions])], [args.data, *corpus.photos])
+        evaluator = CaptionEvaluator(args.model, args.batch_size, processes, journal)
+        evaluation = evaluator.evaluate(corpus, args.regions)
+        if processes.is_main:
+            result = evaluation.result()
+            print(json.dumps(asdict(result)) if args.json else format_caption_result(result))
+            if not args.no_store:
+                evaluator.store(result)
+            if args.save_predictions:
+                evaluation.write_predictions(args.save_predictions)
 
 
 def _spare_inputs(outputs: Sequence[Path], inputs: Sequence[str | Path | None]) -> None:

@@ -38,9 +38,9 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..evaluation.evaluator import Evaluator
     from ..evaluation.journal import open_journal
-    from ..evaluation.processes import launched_processes
     from ..evaluation.reports import format_outcomes
     from ..evaluation.reproduction import models_by_corpus, reproduce
+    from ..processes import launched_processes
 
     models = models_by_corpus(args.model or [None])
     with launched_processes(args.device) as processes, open_journal() as journal:

@@ -9,8 +9,10 @@ from typing import Any
 
 from ..training.job import Job
 from ..training.recipe import Recipe, value_type
+from .arguments import add_regions_argument
 from .data import add_read_arguments, read_options
 
+DESCRIPTION = "Train or fine-tune PAML, or the captioner."
 SETTINGS = [setting for setting in fields(Recipe) if setting.metadata]
 
 
@@ -28,6 +30,7 @@ def parse_job(argv: Sequence[str] | None) -> Job:
         validation_data=args.val_data,
         validation_split=args.val_split,
         read_options=read_options(args),
+        regions=args.regions,
         device=args.device,
         mixed_precision=args.mixed_precision,
         trackers=args.tracker,
@@ -35,17 +38,18 @@ def parse_job(argv: Sequence[str] | None) -> Job:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description="Train or fine-tune PAML.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(description=DESCRIPTION, allow_abbrev=False)
     add = parser.add_argument
     add("--data", required=True, nargs="+", action="extend", help="files, folders or Hub datasets")
     add("--output", type=Path, metavar="DIR", help="the run's folder (default: runs/DATA)")
     add("--recipe", help="a built-in name or a TOML file (default: small; finetune with --init)")
-    add("--init", metavar="MODEL", help="start from a folder, a Hub id, or 'shipped'")
+    add("--init", metavar="MODEL", help="a folder, a Hub id, shipped or shipped-captioner")
     add("--resume", action="store_true", help="go on from the output folder's checkpoint")
     add("--split", help="the split to train on (default: train)")
     add("--val-data", nargs="+", action="extend", metavar="DATA", help="validate on this instead")
     add("--val-split", help="the split to validate on (default: val)")
     add_read_arguments(parser)
+    add_regions_argument(parser)
     add("--device", help="such as cpu or cuda:1 (default: Accelerate's choice)")
     add("--mixed-precision", choices=["no", "bf16", "fp16"], help="default: Accelerate's setting")
     add("--tracker", action="append", default=[], help="tensorboard, or another of Accelerate's")

@@ -49,6 +49,13 @@ FLICKR30K = Identity(
     FLICKR_FOLDERS,
     {"train": 427_226, "val": 14_433, "test": 14_481},
 )
+FLICKR30K_CAPTIONS = Identity(
+    "flickr30k-captions",
+    "Flickr30K captions",
+    FLICKR_TERMS,
+    FLICKR_FOLDERS,
+    {"train": 148_915, "val": 5_000, "test": 5_000},  # in the splits of Flickr30K Entities
+)
 REFERIT = Identity(
     "referit", "ReferIt", None, REFERIT_FOLDERS, {"train": 54_127, "val": 5_842, "test": 60_103}
 )

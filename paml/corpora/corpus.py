@@ -7,7 +7,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,7 @@ class Corpus:
     annotated: the rows in the annotations, before any were left out.
     published: the rows in the published whole split, where that is known.
     cut_from_subset: the rows are one side of a corpus that was a subset already.
+    unit: what a row holds. A caption is a phrase about the whole photo, and has no box.
     """
 
     rows: datasets.Dataset
@@ -64,6 +65,7 @@ class Corpus:
     published: int | None = None
     cut_from_subset: bool = False
     findings: Findings = Findings()
+    unit: str = "phrase"
 
     @property
     def whole(self) -> int:
@@ -88,9 +90,9 @@ class Corpus:
 
     def describe(self) -> str:
         title = f"{self.name} {self.split}" if self.split else self.name
-        count = plural(len(self.rows), "phrase")
+        count = plural(len(self.rows), self.unit)
         if len(self.rows) < self.whole:
-            count = f"{len(self.rows):,} of {self.whole:,} phrases"
+            count = f"{len(self.rows):,} of {self.whole:,} {self.unit}s"
         subset = ", a subset" if self.is_subset else ""
         return f"{title}{subset}: {count} on {plural(len(self.photos), 'photo')}"
 
@@ -123,6 +125,7 @@ def mix(corpora: Sequence[Corpus]) -> Corpus:
         published=sum(corpus.whole for corpus in corpora),
         cut_from_subset=any(corpus.cut_from_subset for corpus in corpora),
         findings=Findings(*(sum(lines, ()) for lines in findings)),
+        unit=corpora[0].unit,
     )
 
 
@@ -143,9 +146,8 @@ def split_by_photo(corpus: Corpus, fraction: float, seed: int) -> tuple[Corpus, 
     def side(chosen: np.ndarray, name: str) -> Corpus:
         rows = as_dataset(_arrow(corpus).filter(chosen))
         split = f"{corpus.split} ({name})" if corpus.split else f"({name})"
-        return Corpus(
-            rows, corpus.name, corpus.key, split, len(rows), corpus.terms, None, corpus.is_subset
-        )
+        whole: dict[str, Any] = {"annotated": len(rows), "published": None, "findings": Findings()}
+        return replace(corpus, rows=rows, split=split, cut_from_subset=corpus.is_subset, **whole)
 
     return side(~is_held_out, "training part"), side(is_held_out, "held-out part")
 

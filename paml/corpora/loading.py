@@ -16,6 +16,7 @@ from .options import ReadOptions
 from .photos import Photos, open_photos, photo_folders
 from .progress import progress
 from .readers import recognise
+from .readers.captions import recognise_captions
 from .source import Source
 from .splits import normalise_split, split_in_name
 from .table import Table, collect
@@ -29,9 +30,14 @@ def load_corpus(
     data: str | Path | Sequence[str | Path],
     split: str | None = None,
     options: ReadOptions = DEFAULTS,
+    *,
+    captions: bool = False,
 ) -> Corpus:
-    """Read and check one source of annotations, or several mixed into one corpus."""
-    sources = [recognise(each) for each in ([data] if isinstance(data, str | Path) else data)]
+    """Read and check one source of annotations, or several mixed into one corpus.
+
+    With `captions`, the data has captions, and each becomes a phrase with no box.
+    """
+    sources = [_open(each, captions) for each in ([data] if isinstance(data, str | Path) else data)]
     corpora = []
     for source in sources:
         # In a mix, a file that has no splits is all training data. It never doubles as test data.
@@ -42,8 +48,12 @@ def load_corpus(
     return mix(corpora)
 
 
-def list_splits(data: str | Path) -> list[str]:
-    return recognise(data).splits()
+def list_splits(data: str | Path, *, captions: bool = False) -> list[str]:
+    return _open(data, captions).splits()
+
+
+def _open(data: str | Path, captions: bool) -> Source:
+    return recognise_captions(data) if captions else recognise(data)
 
 
 class BadRowsError(PamlError):
@@ -53,7 +63,7 @@ class BadRowsError(PamlError):
         self.corpus = corpus
         first, *others = corpus.findings.bad_rows
         mend = f"Mend it and {plural(len(others), 'other bad row')}" if others else "Mend the row"
-        listed = " (`paml data check` lists them)" if others else ""
+        listed = " (`paml data check` lists them)" if others and corpus.unit == "phrase" else ""
         skip = ", or pass --skip-bad-rows" if len(corpus.rows) else ""
         super().__init__(" ".join(filter(None, [f"{first}.", advice, f"{mend}{listed}{skip}."])))
 
@@ -65,7 +75,8 @@ def _load(source: Source, split: str | None, options: ReadOptions) -> Corpus:
         split = split_in_name(split) or split  # the val of refcoco_unc_val
     table = collect(progress(source.rows(inner_split), f"Reading {identity.name}", "rows"))
     if not len(table):
-        raise PamlError(f"{identity.name}: it has no phrases with boxes. Check the file.")
+        wanted = "phrases with boxes" if source.unit == "phrase" else f"{source.unit}s"
+        raise PamlError(f"{identity.name}: it has no {wanted}. Check the file.")
 
     photos = _find_photos(source, table, options.images)
     sizes = photos.sizes[table.photo_index]
@@ -80,13 +91,14 @@ def _load(source: Source, split: str | None, options: ReadOptions) -> Corpus:
     clamped = [table.sources[row] for row in np.flatnonzero(checked.overhanging & kept)]
     corpus = Corpus(
         rows=as_dataset(_arrow_table(table, photos, checked.boxes_xyxy, kept)),
-        name=identity.name,
+        name=identity.name + " (model-labelled)" * source.is_model_labelled,
         key=identity.key,
         split=split,
         annotated=len(table),
         terms=identity.terms,
         published=identity.phrases.get(split or ""),
         findings=Findings(*map(tuple, (photos.missing, photos.unreadable, bad_rows, clamped))),
+        unit=source.unit,
     )
     if bad_rows and not (options.skip_bad_rows and kept.any()):
         advice = _advice(table, min(checked.faults), sizes, box_format)
@@ -112,7 +124,7 @@ def _find_photos(source: Source, table: Table, images: Path | None) -> Photos:
     photos = open_photos(table.photo_names, photo_folders(source, images), by_file_name)
     absent = len(photos.missing) + len(photos.unreadable)
     if absent and np.isnan(photos.sizes).all():
-        phrases = plural(len(table), "phrase")
+        phrases = plural(len(table), source.unit)
         held = f"{source.identity.name} has {phrases} on {plural(absent, 'photo')}"
         if photos.unreadable:
             raise PamlError(f"{held}, but none opens ({photos.unreadable[0]}). Replace the photos.")

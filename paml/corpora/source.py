@@ -53,6 +53,8 @@ class Source(ABC):
     identity: Identity
     home: Path  # photos are looked for around this folder
     box_format = "xyxy"
+    unit = "phrase"
+    is_model_labelled = False  # known once the rows are read
     is_own_data = False  # only then can the user choose the box format
 
     def splits(self) -> list[str]:

@@ -10,6 +10,7 @@ from ..provenance import TRAINING_FILE, Training
 
 logger = logging.getLogger(__name__)
 
+TRAINED_ON = " (the model was trained on this data)"
 TRAINING_PART = " (training part)"
 # As `Corpus.describe` words it.
 DESCRIPTION = re.compile(r"(?P<title>.*?)(, a subset)?: [^:]* on (?P<photos>[\d,]+) photos?")
@@ -44,13 +45,12 @@ def check_for_training_data(training: Training | None, corpus: Corpus) -> bool:
 
 def _learnt(training: Training | None) -> Iterator[tuple[str, str, int]]:
     """The key, title and photo count of each corpus of a run, and of the runs before it."""
-    while training:
-        for data in training.data:
+    for run in training.runs if training else []:
+        for data in run.data:
             title, photos = _parse(data.description)
             if title.endswith(TRAINING_PART):
-                photos += _parse(training.validation_data)[1]
+                photos += _parse(run.validation_data)[1]
             yield data.key, title.removesuffix(TRAINING_PART), photos
-        training = training.earlier
 
 
 def _parse(description: str) -> tuple[str, int]:

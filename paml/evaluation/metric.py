@@ -8,11 +8,10 @@ import evaluate
 import numpy as np
 
 from ..errors import PamlError
+from .intervals import Interval, resampled_interval
 from .overlap import HIT, accuracy, box_ious
 
 STRICT_HIT = 0.75
-RESAMPLES = 2000
-SEED = 0
 SIZES = ("small", "medium", "large")
 SIZE_LIMITS = (0.05, 0.25)  # shares of the photo's area, so that resizing it changes nothing
 
@@ -72,16 +71,11 @@ def _matrix(rows: Sequence[Any], width: int) -> np.ndarray:
     return np.array(rows, float)
 
 
-def _interval(is_hit: np.ndarray, photo_index: np.ndarray) -> tuple[float, float] | None:
-    """Photos are resampled, not phrases, since a photo's phrases stand or fall together."""
+def _interval(is_hit: np.ndarray, photo_index: np.ndarray) -> Interval | None:
     hits, phrases = np.bincount(photo_index, is_hit), np.bincount(photo_index)
-    if len(phrases) < 2:
-        return None
-    generator = np.random.default_rng(SEED)
-    draws = (generator.integers(len(phrases), size=len(phrases)) for _ in range(RESAMPLES))
-    accuracies = [100 * hits[drawn].sum() / phrases[drawn].sum() for drawn in draws]
-    low, high = np.percentile(accuracies, [2.5, 97.5]).tolist()
-    return round(low, 2), round(high, 2)
+    return resampled_interval(
+        lambda drawn: 100 * hits[drawn].sum() / phrases[drawn].sum(), len(hits)
+    )
 
 
 def _group(ious: np.ndarray) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from itertools import groupby
 from ..corpora.corpus import plural
 from .protocols import CORPORA
 from .reproduction import Outcome
-from .results import Result
+from .results import CaptionResult, Result
 
 HEADER = ("Tested on", "Ours", "95% interval", "The paper's", "Ours is on")
 FOOTER = "Acc@0.5 in percent. The paper's figures are as published: ViT-B/16, whole splits."
@@ -27,6 +27,15 @@ def format_result(result: Result) -> str:
     if result.unanswered:
         lines.append(f"Among the misses: {plural(result.unanswered, 'phrase')} with no box given.")
     return "\n".join(lines)
+
+
+def format_caption_result(result: CaptionResult) -> str:
+    rows = []
+    for key, name, value in result.figures():
+        digits, ends = 2 if key == "cider" else 4, result.intervals.get(key)
+        interval = " to ".join(f"{end:.{digits}f}" for end in ends or ())
+        rows.append((name, f"{value:.{digits}f}", interval and f"95% interval {interval}"))
+    return "\n".join([result.description, *_align(rows, "<><")])
 
 
 def format_outcomes(outcomes: Sequence[Outcome]) -> str:

@@ -77,10 +77,8 @@ def models_by_corpus(arguments: Sequence[Model]) -> dict[str, Model]:
 
 
 def _corpus_of(model: Model, claimed: str | None) -> str:
-    name, training, keys = model or "the shipped model", Training.read(locate(model)), set()
-    while training:
-        keys |= {data.key for data in training.data}
-        training = training.earlier
+    name, training = model or "the shipped model", Training.read(locate(model))
+    keys = {data.key for run in (training.runs if training else []) for data in run.data}
     if claimed is None:
         if len(keys) == 1 and keys <= CORPORA.keys():
             return keys.pop()

@@ -13,6 +13,13 @@ logger = logging.getLogger(__name__)
 
 RESULTS_FILE = "results.json"
 FORMAT_VERSION = 1
+CAPTION_FIGURES = {
+    "bleu_4": "BLEU-4",
+    "meteor": "METEOR",
+    "cider": "CIDEr",
+    "spice": "SPICE",
+    "rouge_l": "ROUGE-L",
+}
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,45 @@ class Result:
     is_training_data: bool = False
     data_digest: str = ""
 
+    def figures(self) -> list[tuple[str, str, float]]:
+        """The key, name and value of each main figure."""
+        names = {"accuracy": "Acc@0.5", "accuracy_75": "Acc@0.75", "mean_iou": "Mean IoU"}
+        return [(key, name, getattr(self, key)) for key, name in names.items()]
 
-def read_results(folder: Path, digest: str) -> list[Result]:
+
+@dataclass(frozen=True)
+class CaptionResult:
+    """A captioner's figures on one split, which is described as in `Result`.
+
+    count: the photos that were captioned, with a search of `beams`.
+    cider: CIDEr-D times 100. The other figures are from 0 to 1.
+    meteor, spice: None where their Java parts are missing.
+    intervals: the 95% intervals of the first three figures, by name.
+    """
+
+    corpus_key: str
+    corpus_name: str
+    split: str | None
+    description: str
+    is_subset: bool
+    count: int
+    beams: int
+    bleu_4: float
+    rouge_l: float
+    cider: float
+    meteor: float | None
+    spice: float | None
+    intervals: dict[str, Any]
+    is_training_data: bool = False
+    data_digest: str = ""
+
+    def figures(self) -> list[tuple[str, str, float]]:
+        """The key, name and value of each figure that was measured."""
+        values = ((key, name, getattr(self, key)) for key, name in CAPTION_FIGURES.items())
+        return [each for each in values if each[2] is not None]
+
+
+def read_results(folder: Path, digest: str) -> list[Any]:
     """Return the results stored in a model's folder, which must be those of its weights."""
     path = folder / RESULTS_FILE
     if not path.exists():
@@ -61,7 +105,7 @@ def read_results(folder: Path, digest: str) -> list[Result]:
     return results
 
 
-def store_result(folder: Path, digest: str, result: Result) -> None:
+def store_result(folder: Path, digest: str, result: Result | CaptionResult) -> None:
     """Add a result, in place of an earlier one on the same data and split."""
     path = folder / RESULTS_FILE
     weights, earlier = _read(path) if path.exists() else (digest, [])
@@ -73,23 +117,32 @@ def store_result(folder: Path, digest: str, result: Result) -> None:
     write_json(path, record)
 
 
-def _subject(result: Result) -> tuple[Any, ...]:
+def _subject(result: Result | CaptionResult) -> tuple[Any, ...]:
     """What a result is about. A trial on a subset never displaces a whole split's result."""
     if result.corpus_key == CUSTOM or result.split is None:
         return result.corpus_name, result.split, result.data_digest
     return result.corpus_key, result.split, result.is_subset
 
 
-def _read(path: Path) -> tuple[str, list[Result]]:
-    def parse(record: dict[str, Any]) -> tuple[str, list[Result]]:
+def _read(path: Path) -> tuple[str, list[Any]]:
+    def parse(record: dict[str, Any]) -> tuple[str, list[Any]]:
         return record["weights"], [_from_record(each) for each in record["results"]]
 
     return read_versioned(path, FORMAT_VERSION, parse, "Delete it, and evaluate again.")
 
 
-def _from_record(record: dict[str, Any]) -> Result:
-    for name in ("count", "photos", "accuracy", "accuracy_75", "mean_iou"):
-        if type(record[name]) not in (int, float):
-            raise ValueError(f"{name} is not a number")
+def _from_record(record: dict[str, Any]) -> Result | CaptionResult:
+    if "cider" in record:
+        measured = [name for name in ("meteor", "spice") if record[name] is not None]
+        _check_numbers(record, "count", "beams", "bleu_4", "rouge_l", "cider", *measured)
+        intervals = {name: ends and tuple(ends) for name, ends in record["intervals"].items()}
+        return CaptionResult(**{**record, "intervals": intervals})
+    _check_numbers(record, "count", "photos", "accuracy", "accuracy_75", "mean_iou")
     interval = record["interval"]
     return Result(**{**record, "interval": tuple(interval) if interval else None})
+
+
+def _check_numbers(record: dict[str, Any], *names: str) -> None:
+    for name in names:
+        if type(record[name]) not in (int, float):
+            raise ValueError(f"{name} is not a number")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..digests import value_digest
 from ..files import atomic_write
+from .leaks import TRAINED_ON
 from .metric import GroundingAccuracy
 from .overlap import box_ious
 from .results import Result
@@ -46,12 +47,11 @@ class Evaluation:
                 sizes=targets.sizes.tolist(),
                 photos=targets.names,
             )
-        remark = " (the model was trained on this data)" if self.is_training_data else ""
         return Result(
             corpus_key=corpus.key,
             corpus_name=targets.name,
             split=corpus.split,
-            description=targets.describe() + remark,
+            description=targets.describe() + TRAINED_ON * self.is_training_data,
             is_subset=corpus.is_subset,
             no_target=len(corpus.rows) - len(targets),
             unanswered=self.boxes_xyxy.count(None),

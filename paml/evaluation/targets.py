@@ -18,10 +18,7 @@ DEFAULT_SPLITS = ("test", "val")
 
 @dataclass(frozen=True)
 class Targets:
-    """Columns with one entry a phrase.
-
-    names: each photo's path below the folder that holds them all, the same on every machine.
-    """
+    """Columns with one entry a phrase. `names` are the photos' `short_names`."""
 
     corpus: Corpus
     paths: list[str]
@@ -38,8 +35,7 @@ class Targets:
         if not kept:
             raise PamlError(f"{corpus.name}: none of its phrases has a box to score against.")
         rows = {name: [values[row] for row in kept] for name, values in columns.items()}
-        root = os.path.commonpath([os.path.dirname(path) for path in corpus.photos])
-        names = {path: Path(path).relative_to(root).as_posix() for path in corpus.photos}
+        names = short_names(corpus.photos)
         return cls(
             corpus=corpus,
             paths=rows["image"],
@@ -63,9 +59,21 @@ class Targets:
 
 
 def load_targets(data: str | Path, split: str | None, options: ReadOptions) -> Targets:
+    return Targets.of(load_test_split(data, split, options))
+
+
+def load_test_split(
+    data: str | Path, split: str | None, options: ReadOptions, captions: bool = False
+) -> Corpus:
     """Read and check a split: by default `test` if there is one, or else `val`."""
-    if split is None and len(splits := list_splits(data)) > 1:
+    if split is None and len(splits := list_splits(data, captions=captions)) > 1:
         split = next((name for name in DEFAULT_SPLITS if name in splits), None)
         if split:
             logger.info("Using the split %s, of %s. --split chooses.", split, ", ".join(splits))
-    return Targets.of(load_corpus(data, split, options))
+    return load_corpus(data, split, options, captions=captions)
+
+
+def short_names(photos: list[str]) -> dict[str, str]:
+    """Each photo's path below the folder that holds them all, the same on every machine."""
+    root = os.path.commonpath([os.path.dirname(path) for path in photos])
+    return {path: Path(path).relative_to(root).as_posix() for path in photos}

@@ -11,11 +11,16 @@ import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
 from ..corpora.catalogue import CUSTOM
-from ..evaluation.results import Result
+from ..downloads import CAPTIONER_TYPE
+from ..evaluation.results import CAPTION_FIGURES, CaptionResult, Result
 from ..provenance import Training
-from .card_edits import TASK, Edits, compose
+from .card_edits import CAPTIONER_DEFAULTS, CAPTIONER_TASK, DEFAULTS, TASK, Edits, compose
 
 TEMPLATE = Path(__file__).with_name("card_template.md")
+CAPTIONER_TEMPLATE = TEMPLATE.with_name("captioner_card_template.md")
+ENCODINGS = {"none": "no position encoding", "sine": "DETR's sine encoding", "irpe": "iRPE on {}"}
+NO_RESULTS = "These weights have no stored results. `paml evaluate` adds them."
+SUBSET = "A figure on a subset cannot be compared with one on the whole split."
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 MARKUP = re.compile(r"[\\`*_\[\]<>|&#~$]|:(?=//)")
 
@@ -36,34 +41,48 @@ class Facts:
     processor: dict[str, Any]
     parameters: int
     training: Training | None
-    results: Sequence[Result]
+    results: Sequence[Any]
 
     @property
     def runs(self) -> list[Training]:
-        """The run that made the weights, and then each run that it built on."""
-        runs, run = [], self.training
-        while run:
-            runs.append(run)
-            run = run.earlier
-        return runs
+        return self.training.runs if self.training else []
 
 
 def make_card(address: Address, facts: Facts, edits: Edits) -> str:
-    location = f"model={address.name!r}"
+    location = repr(address.name)
     if address.revision and not address.revision.startswith("refs/"):  # a PR will be merged
         location += f", revision={address.revision!r}"
-    text = Template(TEMPLATE.read_text("utf-8")).substitute(
+    template, defaults, results = TEMPLATE, DEFAULTS, _results
+    if facts.config["model_type"] == CAPTIONER_TYPE:
+        template, defaults, results = CAPTIONER_TEMPLATE, CAPTIONER_DEFAULTS, _caption_results
+    text = Template(template.read_text("utf-8")).substitute(
         title=_literal(address.name),
         parameters=f"{facts.parameters:,}",
         location=location,
-        results=_results(facts.results),
+        results=results(facts.results) if facts.results else NO_RESULTS,
         base_models=_base_models(facts),
         training=_training(facts.runs),
-        terms=_terms(facts.runs),
+        terms=terms(facts.runs),
         image_size=facts.processor["image_processor"]["image_size"],
         max_length=facts.processor["max_length"],
+        **_captioner_facts(facts.config) if template is CAPTIONER_TEMPLATE else {},
     )
-    return compose(_metadata(address, facts), text, edits)
+    return compose(_metadata(address, facts), text, edits, defaults)
+
+
+def _captioner_facts(config: dict[str, Any]) -> dict[str, str]:
+    encoding = ENCODINGS[config["position_encoding"]].format(_literal(config["irpe_on"].upper()))
+    if config["detector_config"]:
+        source = (
+            f"Its own detector, an OWL-ViT, finds up to {config['max_regions']} regions a photo."
+        )
+        return {"encoding": encoding, "source": source, "regions": ""}
+    source = (
+        "It has no detector: `regions` is a dict of the photo's `features` "
+        f"({config['region_size']} a region), pixel `boxes`, and optionally `tags` and `masks`, "
+        "from the detector that it was trained with."
+    )
+    return {"encoding": encoding, "source": source, "regions": ", regions=[regions]"}
 
 
 def _metadata(address: Address, facts: Facts) -> dict[str, Any]:
@@ -79,18 +98,15 @@ def _metadata(address: Address, facts: Facts) -> dict[str, Any]:
     ).to_dict()
 
 
-def _figures(result: Result) -> Iterator[EvalResult]:
+def _figures(result: Result | CaptionResult) -> Iterator[EvalResult]:
     # Results of one type, config and split are merged, so the config tells them apart.
     variant = [result.data_digest[:8]] if result.corpus_key == CUSTOM or not result.split else []
     variant += ["subset"] if result.is_subset else []
-    for kind, name, value in [
-        ("accuracy", "Acc@0.5", result.accuracy),
-        ("accuracy_75", "Acc@0.75", result.accuracy_75),
-        ("mean_iou", "Mean IoU", result.mean_iou),
-    ]:
+    has_boxes = isinstance(result, Result)
+    for kind, name, value in result.figures():
         yield EvalResult(
-            task_type=TASK,
-            task_name="Visual grounding",
+            task_type=TASK if has_boxes else CAPTIONER_TASK,
+            task_name="Visual grounding" if has_boxes else "Image captioning",
             dataset_type=result.corpus_key.replace("+", "-plus"),  # it must look like a Hub id
             dataset_name=_one_line(result.description),
             dataset_config="-".join(variant) or None,
@@ -102,8 +118,6 @@ def _figures(result: Result) -> Iterator[EvalResult]:
 
 
 def _results(results: Sequence[Result]) -> str:
-    if not results:
-        return "These weights have no stored results. `paml evaluate` adds them."
     header = ["Data", "Phrases", "Photos", "Acc@0.5", "95% interval", "Acc@0.75", "Mean IoU"]
     rows = [
         [
@@ -122,8 +136,22 @@ def _results(results: Sequence[Result]) -> str:
         "phrases whose box has an IoU above 0.5 with the true box."
     ]
     if any(result.is_subset for result in results):
-        notes.append("A figure on a subset cannot be compared with one on the whole split.")
+        notes.append(SUBSET)
     return _paragraphs(_table(header, rows), *notes)
+
+
+def _caption_results(results: Sequence[CaptionResult]) -> str:
+    header = ["Data", "Photos", "Beams", *CAPTION_FIGURES.values(), "CIDEr's 95% interval"]
+    rows = [
+        [
+            *(result.description, f"{result.count:,}", result.beams),
+            *("-" if (value := getattr(result, key)) is None else value for key in CAPTION_FIGURES),
+            " to ".join(map(str, result.intervals.get("cider") or ["none"])),
+        ]
+        for result in results
+    ]
+    note = "`paml evaluate` measured these on these very weights. CIDEr is times 100."
+    return _paragraphs(_table(header, rows), note, *[SUBSET] * any(r.is_subset for r in results))
 
 
 def _base_models(facts: Facts) -> str:
@@ -134,6 +162,7 @@ def _base_models(facts: Facts) -> str:
             facts.config[f"{side}_revision"] or "",
         ]
         for side in ("vision", "text")
+        if side == "text" or facts.config.get("detector_config", True)
     ]
     rows += [["Starting point", run.started_from, ""] for run in facts.runs if run.started_from]
     return _table(["Part", "Model", "Revision"], rows)
@@ -152,13 +181,13 @@ def _run(run: Training) -> str:
     return _paragraphs(
         _table(["Training data", "Terms"], data),
         f"Validation data: {_literal(run.validation_data)}. The kept weights are those of step "
-        f"{run.step:,} of {run.total_steps:,}. Their Acc@0.5 on that data, which chose them, was "
-        f"{round(run.validation_accuracy, 2)}. The recipe:",
+        f"{run.step:,} of {run.total_steps:,}. Their {_literal(run.validation_measure)} on that "
+        f"data, which chose them, was {round(run.validation_accuracy, 2)}. The recipe:",
         f"{fence}yaml\n{recipe}{fence}",
     )
 
 
-def _terms(runs: Sequence[Training]) -> str:
+def terms(runs: Sequence[Training]) -> str:
     known = dict.fromkeys(each.terms for run in runs for each in run.data if each.terms)
     return _paragraphs(
         "The model's code is under the Apache License 2.0. That licence does not cover the "

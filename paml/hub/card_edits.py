@@ -23,7 +23,15 @@ DEFAULTS = {
     "language": ["en"],
     "tags": ["visual-grounding", "referring-expression-comprehension", "paml"],
 }
-GENERATED = ("base_model", "base_model_relation", "model-index")
+CAPTIONER_TASK = "image-to-text"
+CAPTIONER_DEFAULTS = DEFAULTS | {
+    "pipeline_tag": CAPTIONER_TASK,
+    "tags": ["image-captioning", "oscar"],
+}
+GENERATED = (
+    *("base_model", "base_model_relation", "model-index"),
+    *("sdk", "sdk_version", "app_file", "python_version"),  # of a Space
+)
 
 START = "<!-- PAML writes from here. Put your own text above this line or below the last. {} -->"
 END = "<!-- PAML writes up to here. -->"
@@ -44,7 +52,11 @@ class Edits:
         """All of a card that PAML did not write counts as a person's."""
         metadata, text = _parse(content, source)
         generated = {key: metadata.pop(key) for key in GENERATED if key in metadata}
-        own = {key: value for key, value in metadata.items() if value != DEFAULTS.get(key)}
+        own = {
+            key: value
+            for key, value in metadata.items()
+            if value not in (DEFAULTS.get(key), CAPTIONER_DEFAULTS.get(key))
+        }
         sealed = SEALED.search(text)
         if sealed is None and "<!-- PAML writes" not in text:
             if generated:
@@ -78,9 +90,11 @@ class Edits:
         return merged
 
 
-def compose(generated: dict[str, Any], text: str, edits: Edits) -> str:
+def compose(
+    generated: dict[str, Any], text: str, edits: Edits, defaults: dict[str, Any] = DEFAULTS
+) -> str:
     """Return a whole card. `generated` holds the metadata that `GENERATED` names."""
-    metadata = DEFAULTS | edits.metadata | generated
+    metadata = defaults | edits.metadata | generated
     header = yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
     parts = [edits.above, START.format(_seal(generated, text)), text.strip(), END, edits.below]
     return "\n\n".join([f"---\n{header}---", *filter(None, parts)]) + "\n"

@@ -1,4 +1,4 @@
-"""A model repository on the Hub: what it holds now, and one commit that replaces its model."""
+"""A model's or a Space's repository on the Hub: what it holds, and one commit to replace it."""
 
 import logging
 import tempfile
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ModelInfo, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import (
     HfHubHTTPError,
     HFValidationError,
@@ -60,13 +61,16 @@ class Repository:
     edits: what a person wrote in the card that is there now.
     """
 
-    def __init__(self, repo_id: str, revision: str | None, private: bool) -> None:
+    def __init__(
+        self, repo_id: str, revision: str | None, private: bool, is_space: bool = False
+    ) -> None:
         check_repo_id(repo_id)
         if not get_token():
             raise PamlError("there is no Hugging Face token. Run hf auth login, or set HF_TOKEN.")
         self._api = HfApi()
         self._revision = revision
         self._private = private
+        self._kind: dict[str, Any] = {"repo_type": "space"} if is_space else {}
         with _explaining_faults(repo_id):
             user = self._api.whoami()["name"]
             self.id = repo_id if "/" in repo_id else f"{user}/{repo_id}"
@@ -87,16 +91,20 @@ class Repository:
 
     def commit(self, folder: Path, create_pr: bool) -> str:
         """Upload the folder's files, and return the address of the commit or the pull request."""
-        files = {path.name: path for path in sorted(folder.iterdir())}
-        stale = [name for name in self._files if name not in files and _is_model_file(name)]
+        files = files_in(folder)
+        is_ours = _is_space_file if self._kind else _is_model_file
+        stale = [name for name in self._files if name not in files and is_ours(name)]
         if stale:
             logger.info("Removing what is left of an earlier model: %s", ", ".join(stale))
         parent = self._head.sha if self._head else None
         with _explaining_faults(self.id):
             if self._head is None:
-                self._api.create_repo(self.id, private=self._private or None)
+                kind = self._kind and self._kind | {"space_sdk": "gradio"}
+                self._api.create_repo(self.id, private=self._private or None, **kind)
             if self._needs_branch:
-                self._api.create_branch(self.id, branch=str(self._revision), revision=parent)
+                self._api.create_branch(
+                    self.id, branch=str(self._revision), revision=parent, **self._kind
+                )
             commit = self._api.create_commit(
                 self.id,
                 [
@@ -107,20 +115,32 @@ class Repository:
                 revision=self._revision,
                 create_pr=create_pr,
                 parent_commit=parent,  # fails if the card, say, has changed since it was read
+                **self._kind,
             )
         return commit.pr_url or commit.commit_url
 
-    def _info(self, revision: str | None) -> ModelInfo | None:
+    def _info(self, revision: str | None) -> Any:
         try:
-            return self._api.model_info(self.id, revision=revision)
+            return self._api.repo_info(self.id, revision=revision, **self._kind)
         except (RepositoryNotFoundError, RevisionNotFoundError):
             return None
 
     def _download(self, name: str) -> bytes:
         revision = self._head.sha if self._head else None
         with tempfile.TemporaryDirectory() as cache:
-            path = self._api.hf_hub_download(self.id, name, revision=revision, cache_dir=cache)
+            path = self._api.hf_hub_download(
+                self.id, name, revision=revision, cache_dir=cache, **self._kind
+            )
             return Path(path).read_bytes()
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in files}
+
+
+def _is_space_file(name: str) -> bool:
+    return name.startswith(("model/", "paml/", "modeling_paml/", "processing/"))
 
 
 def _is_model_file(name: str) -> bool:

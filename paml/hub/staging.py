@@ -9,22 +9,26 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from processing.phrases import Grounded
+from modeling_paml.modeling_paml import PamlModel
+from processing.processing_paml import PamlProcessor
 
 from ..errors import PamlError
 from ..export import write_export
+from ..inference.torch_grounder import TorchGrounder
 from .card import Address
 from .card_edits import Edits
+from .stranger import first_logit
 
 logger = logging.getLogger(__name__)
 
 STRANGER = Path(__file__).with_name("stranger.py")
 PHRASES = ["the dog on the left", "a red ball"]
-PIXEL_TOLERANCE = 0.05
+TOLERANCE = 0.05
 
 
 @contextmanager
@@ -35,22 +39,29 @@ def staged(model: str, address: Address, published: Edits) -> Iterator[Path]:
         folder.mkdir()
         noise = np.random.default_rng(0).integers(256, size=(240, 320, 3), dtype=np.uint8)
         Image.fromarray(noise).save(photo)
-        expected = _boxes(write_export(model, folder, address, published)(photo, PHRASES))
-        if not np.isfinite(expected).all():
-            raise PamlError(f"{model}: its boxes are not numbers, so its weights are damaged")
+        network, processor = write_export(model, folder, address, published)
+        if isinstance(network, PamlModel) and isinstance(processor, PamlProcessor):
+            grounder, phrases = TorchGrounder(network, processor), PHRASES
+            grounder.name = model
+            expected = [row["box"] for row in grounder(photo, phrases)]
+        else:
+            expected, phrases = first_logit(network, processor, str(photo)), []
+            if not np.isfinite(expected).all():
+                raise PamlError(f"{model}: its output is not numbers, so it is damaged")
 
         logger.info("Loading the export in a clean process")
-        found = _boxes(_ground_as_stranger(model, folder, photo))
-        if not (gap := np.abs(found - expected).max()) <= PIXEL_TOLERANCE:
-            raise PamlError(f"{model}: in a clean process its boxes move by {gap:.2f} pixels")
+        found = _run_as_stranger(model, folder, photo, phrases)
+        if not (gap := np.abs(np.subtract(found, expected)).max()) <= TOLERANCE:
+            moved = f"boxes move by {gap:.2f} pixels" if phrases else f"logits move by {gap:.2f}"
+            raise PamlError(f"{model}: in a clean process its {moved}")
         yield folder
 
 
-def _ground_as_stranger(model: str, folder: Path, photo: Path) -> Grounded:
+def _run_as_stranger(model: str, folder: Path, photo: Path, phrases: list[str]) -> Any:
     home = photo.parent / "huggingface"
     apart = {"HF_HOME": str(home), "HF_MODULES_CACHE": str(home / "modules"), "HF_HUB_OFFLINE": "1"}
     process = subprocess.run(
-        [sys.executable, "-P", str(STRANGER), str(folder), str(photo), *PHRASES],
+        [sys.executable, "-P", str(STRANGER), str(folder), str(photo), *phrases],
         env=os.environ | apart,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -61,7 +72,3 @@ def _ground_as_stranger(model: str, folder: Path, photo: Path) -> Grounded:
         cause = process.stderr.strip().rpartition("\n")[2] or f"exit status {process.returncode}"
         raise PamlError(f"{model}: its export does not load in a clean process ({cause})")
     return json.loads(process.stdout.splitlines()[-1])
-
-
-def _boxes(found: Grounded) -> np.ndarray:
-    return np.array([row["box"] for row in found])

@@ -1,5 +1,6 @@
 """Photos and phrases in, boxes out: the path that every command takes. It imports no runtime."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from processing.fitting import Fitting
 from processing.phrases import Grounded, per_photo
 
 from ..downloads import locate
@@ -28,6 +30,8 @@ class Grounder(ABC):
 
     device: str
     precision: str
+    fitting: Fitting
+    name = "the model"
 
     @staticmethod
     def load(
@@ -39,17 +43,20 @@ class Grounder(ABC):
         """
         if precision not in PRECISIONS:
             raise PamlError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
+        grounder: Grounder
         if is_onnx(folder := locate(model)):
             from .onnx_grounder import OnnxGrounder
 
-            return OnnxGrounder(folder, device, precision)
+            grounder = OnnxGrounder(folder, device, precision)
+        else:
+            from ..models import choose_device, load_model
+            from .torch_grounder import TorchGrounder
 
-        from ..models import choose_device, load_model
-        from .torch_grounder import TorchGrounder
-
-        chosen = choose_device(device)
-        network, processor = load_model(folder, str(model or folder))
-        return TorchGrounder(network.to(chosen), processor, precision)
+            chosen = choose_device(device)
+            network, processor = load_model(folder, str(model or folder))
+            grounder = TorchGrounder(network.to(chosen), processor, precision)
+        grounder.name = str(model or "the shipped model")
+        return grounder
 
     def __call__(self, photo: Any, phrases: Sequence[str], threshold: float = 0.0) -> Grounded:
         """Return `{"phrase", "box", "score"}` for each phrase whose score reaches `threshold`."""
@@ -69,7 +76,9 @@ class Grounder(ABC):
         while batch := list(islice(remaining, batch_size)):
             photos, phrases = map(list, zip(*batch, strict=True))
             for found in self._ground_batch(photos, per_photo(phrases, len(photos))):
-                yield [row for row in found if not row["score"] < threshold]
+                if not all(math.isfinite(n) for row in found for n in (*row["box"], row["score"])):
+                    raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
+                yield [row for row in found if row["score"] >= threshold]
 
     def _ground_batch(self, photos: list[Any], phrases: list[list[str]]) -> list[Grounded]:
         if not any(isinstance(photo, EncodedPhoto) for photo in photos):

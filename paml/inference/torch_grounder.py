@@ -27,6 +27,7 @@ class TorchGrounder(Grounder):
 
     def __init__(self, model: PamlModel, processor: PamlProcessor, precision: str = "fp32") -> None:
         self.model, self.processor = model, processor
+        self.fitting = processor.image_processor
         self.device = model.device.type
         self.precision = choose_precision(precision, self.device)
 
@@ -35,13 +36,19 @@ class TorchGrounder(Grounder):
         with self._autocast():
             return self.model.encode_photos(**self.processor(photos).to(self.model.device))
 
-    @torch.inference_mode()
     def _ground(self, features: EncodedPhotos, phrases: list[list[str]]) -> list[Grounded]:
+        return self.inspect(features, phrases)[0]
+
+    @torch.inference_mode()
+    def inspect(
+        self, features: EncodedPhotos, phrases: list[list[str]], **wanted: bool
+    ) -> tuple[list[Grounded], Any]:
+        """Return the boxes, and the model's own output with whatever else is `wanted`."""
         inputs = self.processor(text=phrases).to(self.model.device)
         with self._autocast():
-            outputs = self.model(**inputs, encoded_photos=features)
+            outputs = self.model(**inputs, encoded_photos=features, **wanted)
         post_process = self.processor.post_process_grounded_object_detection
-        return list(map(as_records, post_process(outputs, text_labels=phrases)))
+        return list(map(as_records, post_process(outputs, text_labels=phrases))), outputs
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]:
         return self.processor.tokenize(phrases)

@@ -38,12 +38,6 @@ class OwlVit:
         self.settings = {name: getattr(config.vision_config, name) for name in VISION_SETTINGS}
         self.settings["tag_size"] = config.text_config.hidden_size
 
-    def detector(self, tags: Sequence[str], threshold: float) -> RegionDetector:
-        detector = RegionDetector(self.settings, len(tags), threshold)
-        self.copy_into(detector)
-        detector.tag_embeddings.copy_(self.embed(tags))
-        return detector.eval()
-
     def copy_into(self, detector: RegionDetector) -> None:
         """Set all but the tags."""
         ours = detector.backbone
@@ -65,8 +59,14 @@ class OwlVit:
 
 
 def read_tags(path: Path = TAGS_FILE) -> list[str]:
-    lines = (line for line in path.read_text("utf-8").splitlines() if not line.startswith("#"))
-    return [tag.strip() for line in lines for tag in line.split(",") if tag.strip()]
+    """Tags are parted by commas or lines. A line that starts with # is a remark."""
+    try:
+        lines = [line for line in path.read_text("utf-8-sig").splitlines() if line[:1] != "#"]
+    except UnicodeError:
+        raise PamlError(f"{path}: not UTF-8 text") from None
+    if not (tags := [tag.strip() for line in lines for tag in line.split(",") if tag.strip()]):
+        raise PamlError(f"{path}: it has no tags")
+    return list(dict.fromkeys(tags))
 
 
 def detector_fitting(image_size: int = IMAGE_SIZE) -> PamlImageProcessor:

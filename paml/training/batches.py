@@ -2,11 +2,9 @@
 
 import logging
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from transformers import BatchFeature
@@ -20,9 +18,6 @@ from .features import FeatureCache, View, cache_photos, cache_phrases
 from .sampling import Rows, Sample
 
 logger = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Batcher:
@@ -99,21 +94,3 @@ def _example(
     photo, phrases, moved = augment(Example(view.load(), phrases, present), Random(sample.seed))
     remaining = iter(moved)
     return photo, phrases, [box and next(remaining) for box in boxes]
-
-
-def prefetch(
-    prepare: Callable[[Item], Result], items: Iterable[Item], workers: int
-) -> Iterator[tuple[Item, Result]]:
-    """Yield each item with its result, in order, while threads prepare the next ones.
-
-    Unlike worker processes, threads outlive no kill and take no Ctrl-C of their own.
-    """
-    pending: deque[tuple[Item, Future[Result]]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append((item, pool.submit(prepare, item)))
-            if len(pending) > workers:
-                ready, future = pending.popleft()
-                yield ready, future.result()
-        for ready, future in pending:
-            yield ready, future.result()

@@ -16,15 +16,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from modeling_paml.modeling_paml import PamlModel
-from processing.processing_paml import PamlProcessor
-
 from ..errors import PamlError
 from ..files import PARTIAL, atomic_write, remove
-from ..models import head_weights, load_weights, naming_write_faults, save_model
+from ..models import (
+    DETECTOR,
+    Model,
+    Processor,
+    head_weights,
+    load_weights,
+    naming_write_faults,
+    save_model,
+)
 from ..provenance import Training
+from .figures import FIGURES, Figures
 from .recipe import Recipe
-from .validation import Validation
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 FORMAT_VERSION = 1
@@ -45,8 +50,8 @@ class RunState:
     init: str | None
     digests: dict[str, str]
     step: int = 0
-    before: Validation | None = None
-    best: Validation | None = None
+    before: Figures | None = None
+    best: Figures | None = None
     best_step: int = 0
     scaler: dict[str, Any] | None = None
 
@@ -87,7 +92,7 @@ class RunFolder:
             remove(partial)
 
     def save_checkpoint(
-        self, state: RunState, model: PamlModel, optimizer: torch.optim.Optimizer
+        self, state: RunState, model: Model, optimizer: torch.optim.Optimizer
     ) -> None:
         tensors = {f"model/{name}": value for name, value in _weights(model, state.recipe).items()}
         for name, parameter in model.named_parameters():
@@ -98,7 +103,7 @@ class RunFolder:
             save_file({name: t.contiguous() for name, t in tensors.items()}, partial, metadata)
 
     def load_checkpoint(
-        self, recipe: Recipe, model: PamlModel, optimizer: torch.optim.Optimizer
+        self, recipe: Recipe, model: Model, optimizer: torch.optim.Optimizer
     ) -> None:
         weights: dict[str, Tensor] = {}
         moments: dict[str, dict[str, Tensor]] = {}
@@ -117,7 +122,7 @@ class RunFolder:
         state = {index: moments[name] for index, name in enumerate(order) if name in moments}
         optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
-    def save_best(self, model: PamlModel, processor: PamlProcessor, record: Training) -> None:
+    def save_best(self, model: Model, processor: Processor, record: Training) -> None:
         """Only the weights and the record differ from one save to the next."""
         with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=self.path) as name:
             staged = Path(name)
@@ -136,8 +141,9 @@ class RunFolder:
             version = int(metadata["format_version"])
             if version <= FORMAT_VERSION:
                 state = json.loads(metadata["state"])
-                scores = {k: state[k] and Validation(**state[k]) for k in ("before", "best")}
-                return RunState(**state | scores | {"recipe": Recipe(**state["recipe"])})
+                kind = FIGURES[(recipe := Recipe(**state["recipe"])).task]
+                scores = {k: state[k] and kind(**state[k]) for k in ("before", "best")}
+                return RunState(**state | scores | {"recipe": recipe})
         except (SafetensorError, ValueError, KeyError, TypeError) as error:
             raise PamlError(f"{self.checkpoint}: damaged ({error})") from None
         raise PamlError(
@@ -145,5 +151,9 @@ class RunFolder:
         )
 
 
-def _weights(model: PamlModel, recipe: Recipe) -> dict[str, Tensor]:
-    return model.state_dict() if recipe.backbone_learning_rate else head_weights(model)
+def _weights(model: Model, recipe: Recipe) -> dict[str, Tensor]:
+    if not recipe.backbone_learning_rate:
+        return head_weights(model)
+    return {
+        name: value for name, value in model.state_dict().items() if not name.startswith(DETECTOR)
+    }

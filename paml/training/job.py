@@ -21,6 +21,7 @@ class Job:
     validation_data: list[str] | None
     validation_split: str | None
     read_options: ReadOptions
+    regions: Path | None
     device: str | None
     mixed_precision: str | None
     trackers: list[str]

@@ -12,8 +12,10 @@ from .recipe import Recipe
 FUSION = "encoder.fusion_layers."
 
 
-def make_optimizer(model: nn.Module, recipe: Recipe, bf16: bool = False) -> torch.optim.AdamW:
-    """Group the parameters by rate and by decay, and freeze those whose rate is 0."""
+def make_optimizer(
+    model: nn.Module, recipe: Recipe, bf16: bool = False, idle: tuple[str, ...] = ()
+) -> torch.optim.AdamW:
+    """Group the parameters by rate and by decay. Freeze the `idle` parts, and any with no rate."""
     fusion_rate = recipe.fusion_learning_rate
     rates = {
         "backbones": recipe.backbone_learning_rate,
@@ -25,7 +27,7 @@ def make_optimizer(model: nn.Module, recipe: Recipe, bf16: bool = False) -> torc
         part = "head"
         if name.startswith((*BACKBONES, FUSION)):
             part = "fusion" if name.startswith(FUSION) else "backbones"
-        parameter.requires_grad_(rates[part] > 0)
+        parameter.requires_grad_(rates[part] > 0 and not name.startswith(idle))
         if parameter.requires_grad:
             is_hidden = parameter.ndim == 2 and min(parameter.shape) >= 16 and part != "backbones"
             kind = part, parameter.ndim > 1, recipe.muon and is_hidden

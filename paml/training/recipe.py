@@ -10,6 +10,8 @@ from typing import Any, get_args, get_origin
 from ..errors import PamlError
 
 RECIPES = Path(__file__).parent / "recipes"
+TASKS = ("grounding", "pretraining", "captioning", "scst")
+ONLY_GROUNDING = ("expressions", "absent_phrases", "mirror", "augment", "coarse")
 SCHEDULES = ("cosine", "linear", "step")
 MAY_BE_ZERO = (
     *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
@@ -23,17 +25,19 @@ def _setting(default: Any, meaning: str) -> Any:
 
 @dataclass(frozen=True)
 class Recipe:
+    task: str = _setting("grounding", "or a captioner's stage: pretraining, captioning or scst")
     preset: str = _setting("small", "the model to build, where there is no --init: small or paper")
     corpus: str | None = _setting(None, "the corpus that the recipe is for; another gets a warning")
     epochs: float = _setting(1, "passes over the training rows")
     max_steps: int | None = _setting(None, "fit the whole schedule into this many steps instead")
     batch_size: int = _setting(8, "photos in a step, over all processes and accumulation")
-    phrases_per_photo: int = _setting(1, "the most phrases that share a photo in a step")
+    phrases_per_photo: int = _setting(1, "the most phrases or captions to a photo in a step")
     drop_repeats: bool = _setting(False, "keep one of the rows with the same photo, phrase and box")
     expressions: int = _setting(0, "generate up to this many referring expressions a photo")
     absent_phrases: int = _setting(0, "generate this many phrases a photo for what it lacks")
     mirror: bool = _setting(False, "flip half of the samples; both ways round are cached")
     augment: bool = _setting(False, "flip, crop, shrink, shift and recolour; nothing is cached")
+    samples_per_photo: int = _setting(5, "the captions that SCST draws for a photo")
     learning_rate: float = _setting(1e-4, "AdamW's rate for everything but the two groups below")
     backbone_learning_rate: float = _setting(0.0, "0 freezes the backbones and caches their output")
     fusion_learning_rate: float | None = _setting(None, "the fusion layers' rate, if it differs")
@@ -57,11 +61,20 @@ class Recipe:
     def __post_init__(self) -> None:
         for setting in fields(self):
             _check(setting.name, getattr(self, setting.name), setting.type)
+        if self.task not in TASKS:
+            raise PamlError(f"task is one of {', '.join(TASKS)}, not {self.task!r}")
+        for name in ONLY_GROUNDING if self.is_for_captions else ():
+            if getattr(self, name):
+                raise PamlError(f"{name} is for grounding, and this recipe's task is {self.task}")
         if self.schedule not in SCHEDULES:
             raise PamlError(f"schedule is {' or '.join(SCHEDULES)}, not {self.schedule!r}")
         for name in ("warmup", "coarse", "validation_fraction"):
             if getattr(self, name) >= 1:
                 raise PamlError(f"{name} is a share under 1, not {getattr(self, name)}")
+
+    @property
+    def is_for_captions(self) -> bool:
+        return self.task != "grounding"
 
     def changed(self, changes: dict[str, Any]) -> "Recipe":
         """Return a copy with these settings. The model's are added to those that it has."""

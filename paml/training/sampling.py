@@ -21,7 +21,7 @@ from .recipe import Recipe
 
 
 class Sample(NamedTuple):
-    """Some rows of one photo, and the seed of their augmentation, if they get one."""
+    """Some rows of one photo, and the seed of their augmentation or masking, if they get any."""
 
     rows: list[int]
     seed: str | None = None
@@ -44,7 +44,7 @@ class Rows:
             key = (self.phrases[row].lower(), *(box or ())) if drop_repeats else row
             by_photo[self.images[row]].setdefault(key, row)
         self.by_photo = [list(rows.values()) for rows in by_photo.values()]
-        if not any(self.boxes_xyxy):
+        if corpus.unit == "phrase" and not any(self.boxes_xyxy):
             raise PamlError(f"{corpus.name}: no row has a box")
 
     def digest(self) -> str:
@@ -77,7 +77,7 @@ class Plan:
         samples, size = self._epoch(epoch), self.recipe.batch_size
         places = range(number * size, (number + 1) * size)
         batch = [samples[place % len(samples)] for place in places]
-        if self.recipe.augment:
+        if self.recipe.augment or self.recipe.is_for_captions:
             return [Sample(s.rows, f"{self.recipe.seed} {step} {i}") for i, s in enumerate(batch)]
         return batch
 

@@ -1,24 +1,34 @@
-"""What a run starts from: its training and validation data, and its first weights."""
+"""What a run starts from: its recipe, its data, and the record of both."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from modeling_paml.configuration_paml import PamlConfig
-from modeling_paml.modeling_paml import PamlModel
-from processing.processing_paml import PamlProcessor
-
 from ..corpora import Corpus, list_splits, load_corpus, mix, split_by_photo, warn_of_shared_photos
-from ..downloads import locate
-from ..errors import PamlError
+from ..downloads import is_captioner, locate
 from ..expressions import generate
-from ..models import load_model, load_weights
-from ..presets import check_settings, new_model
 from ..provenance import Training, TrainingData
+from .checkpoints import RunState
+from .figures import FIGURES
 from .job import Job
-from .recipe import Recipe
+from .recipe import Recipe, load_recipe
 
 logger = logging.getLogger(__name__)
+
+
+def choose_recipe(job: Job, init: str | None, saved: RunState | None) -> Recipe:
+    if job.recipe:
+        return load_recipe(job.recipe).changed(job.changes)
+    if saved:
+        return saved.recipe.changed(job.changes)
+    task = job.changes.get("task") or ("captioning" if init and is_captioner(locate(init)) else "")
+    name = "finetune" if init else "small"
+    if task in ("pretraining", "scst"):
+        name = f"captioner-small-{task}"
+    elif task == "captioning":
+        name = f"captioner-{name}"
+    return load_recipe(name).changed(job.changes)
 
 
 def load_data(job: Job, recipe: Recipe) -> tuple[list[Corpus], Corpus]:
@@ -26,19 +36,20 @@ def load_data(job: Job, recipe: Recipe) -> tuple[list[Corpus], Corpus]:
 
     Validation takes --val-data, or else each corpus's val split, or else some of its photos.
     """
-    options = job.read_options
+    load = partial(load_corpus, options=job.read_options, captions=recipe.is_for_captions)
+    splits_of = partial(list_splits, captions=recipe.is_for_captions)
     training, validation = [], []
     for data in job.validation_data or []:
-        split = job.validation_split or ("val" if len(list_splits(data)) > 1 else None)
-        validation.append(load_corpus(data, split, options))
+        split = job.validation_split or ("val" if len(splits_of(data)) > 1 else None)
+        validation.append(load(data, split))
     for data in job.data:
-        splits = list_splits(data)
-        corpus = load_corpus(data, (job.split or "train") if splits else None, options)
+        splits = splits_of(data)
+        corpus = load(data, (job.split or "train") if splits else None)
         if recipe.corpus not in (None, corpus.key):
             logger.warning("warning: the recipe is for %s, not for %s", recipe.corpus, corpus.key)
         if not job.validation_data:
             if job.validation_split or (corpus.split != "val" and "val" in splits):
-                validation.append(load_corpus(data, job.validation_split or "val", options))
+                validation.append(load(data, job.validation_split or "val"))
             elif recipe.validation_fraction and len(corpus.photos) > 1:
                 corpus, held_out = split_by_photo(corpus, recipe.validation_fraction, recipe.seed)
                 validation.append(held_out)
@@ -55,25 +66,6 @@ def load_data(job: Job, recipe: Recipe) -> tuple[list[Corpus], Corpus]:
     return training, validating
 
 
-def first_model(init: str | None, recipe: Recipe) -> tuple[PamlModel, PamlProcessor]:
-    if init is None:
-        return new_model(recipe.preset, **recipe.model)
-    check_settings(recipe.model)
-    model, processor = load_model(init)
-    if not recipe.model:
-        return model, processor
-    try:
-        changed = PamlModel(PamlConfig.from_dict(model.config.to_dict() | recipe.model))
-        expected = changed.state_dict()
-        kept = {name: tensor for name, tensor in model.state_dict().items() if name in expected}
-        # A part may be switched off, but only one that starts by changing nothing may be added.
-        added = {name: expected[name] for name in expected if name.startswith("instance_picker.")}
-        load_weights(changed, added | kept, expected)
-    except ValueError as error:
-        raise PamlError(f"{init}, with the changed settings: {error}") from None
-    return changed, processor
-
-
 def describe_run(
     init: str | None, recipe: Recipe, training: list[Corpus], validation: Corpus, total_steps: int
 ) -> Training:
@@ -88,6 +80,7 @@ def describe_run(
         total_steps=total_steps,
         started_from=_public(init),
         earlier=Training.read(locate(init)) if init else None,
+        validation_measure=FIGURES[recipe.task].MEASURE,
     )
 
 

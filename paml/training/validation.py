@@ -1,7 +1,5 @@
 """Accuracy on the validation rows, the bank's use on them, and the score's calibration to them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from accelerate import Accelerator
@@ -12,40 +10,19 @@ from modeling_paml.encoder import cell_mask
 from modeling_paml.modeling_paml import PamlModel
 
 from ..evaluation.overlap import HIT, accuracy, box_ious
-from .batches import Batcher, prefetch
+from ..prefetching import prefetch
+from .batches import Batcher
 from .calibration import IDENTITY, fit_calibration
+from .figures import GroundingFigures
 
 PHOTOS, PHRASES = 4, 16  # the most in a batch, and for each of its photos
 NO_BOX = [np.nan] * 4
 
 
-@dataclass(frozen=True)
-class Validation:
-    """prototypes_used: the share that is some token's nearest.
-    effective_neighbours: e to the weights' mean entropy, from 1 (one-hot) to k (even).
-    """
-
-    accuracy: float
-    mean_iou: float
-    count: int
-    prototypes_used: float | None = None
-    effective_neighbours: float | None = None
-
-    def beats(self, other: "Validation | None") -> bool:
-        return other is None or (self.accuracy, self.mean_iou) > (other.accuracy, other.mean_iou)
-
-    def __str__(self) -> str:
-        text = f"Acc@0.5 {self.accuracy:.2f}%, mean IoU {self.mean_iou:.3f}"
-        if self.prototypes_used is None:
-            return text
-        neighbours = f"{self.effective_neighbours:.1f} effective neighbours"
-        return f"{text}, {self.prototypes_used:.0%} of prototypes used, {neighbours}"
-
-
 @torch.no_grad()
 def validate_and_calibrate(
     model: PamlModel, batcher: Batcher, accelerator: Accelerator, workers: int
-) -> Validation:
+) -> GroundingFigures:
     """The processes share whole batches, so that no row is repeated as padding."""
     model.encoder.grid_size = model.config.grid_size
     model.eval().scorer.calibration.copy_(torch.tensor(IDENTITY))
@@ -78,9 +55,9 @@ def validate_and_calibrate(
     ious, entropies = ious[np.isfinite(truth[:, 0])], gather_object(entropies)
     figures = accuracy(ious), float(ious.mean()), len(ious)
     if not entropies:
-        return Validation(*figures)
+        return GroundingFigures(*figures)
     share_used = len(set(gather_object(list(used)))) / model.config.num_prototypes
-    return Validation(*figures, share_used, float(np.exp(np.mean(entropies))))
+    return GroundingFigures(*figures, share_used, float(np.exp(np.mean(entropies))))
 
 
 def _real_cells(inputs: dict[str, torch.Tensor], grid_size: int) -> torch.Tensor | slice:

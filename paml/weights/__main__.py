@@ -6,27 +6,35 @@ import sys
 import tempfile
 from pathlib import Path
 
+from modeling_paml.modeling_oscar import OscarModel
+
 from ..digests import weights_digest
-from ..downloads import SHIPPED
+from ..downloads import SHIPPED, SHIPPED_CAPTIONER
 from ..errors import PamlError, run_command
-from ..models import load_model, save_head
+from ..models import head_weights, load_either, save_head
 from ..provenance import TRAINING_FILE
 
 
 def ship(run: Path) -> None:
-    model, processor = load_model(run)
+    model, processor = load_either(run)
+    home = SHIPPED
+    if isinstance(model, OscarModel):
+        home = SHIPPED_CAPTIONER
+        for tensor in head_weights(model).values():  # in fp32 the file would be too large for git
+            if tensor.is_floating_point():
+                tensor.copy_(tensor.half())
     with tempfile.TemporaryDirectory() as name:
         staged = Path(name)
         save_head(model, processor, staged)
         shutil.copyfile(run / TRAINING_FILE, staged / TRAINING_FILE)
-        if weights_digest(load_model(staged)[0]) != weights_digest(model):
+        if weights_digest(load_either(staged)[0]) != weights_digest(model):
             raise PamlError(f"{run}: its backbones are not the Hub's, so its head cannot go alone")
-        shutil.rmtree(SHIPPED, ignore_errors=True)
-        shutil.copytree(staged, SHIPPED)
-        SHIPPED.chmod(0o755)
+        shutil.rmtree(home, ignore_errors=True)
+        shutil.copytree(staged, home)
+        home.chmod(0o755)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="the output folder of a run of the shipped recipe")
+    parser.add_argument("run", type=Path, help="the output folder of a shipped recipe's last stage")
     sys.exit(run_command(lambda: ship(parser.parse_args().run)))

@@ -17,7 +17,7 @@ from paml.models import save_model
 from support import run_python, tiny_model, tiny_processor
 
 REPO_ID = "ada/finder"
-CLEAN_PROCESS = staging._ground_as_stranger
+CLEAN_PROCESS = staging._run_as_stranger
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client's own
 
@@ -60,14 +60,14 @@ def model(tiny_folder, tmp_path):
 def push(model, monkeypatch, capsys):
     """Push `model`. The clean process takes seconds to start, so a load here stands in for it."""
 
-    def ground_here(_, folder, photo):
-        return Grounder.load(folder, "cpu")(photo, staging.PHRASES)
+    def ground_here(_, folder, photo, phrases):
+        return [row["box"] for row in Grounder.load(folder, "cpu")(photo, phrases)]
 
     def run(*options, repo_id=REPO_ID):
         status = push_to_hub.main([str(model), repo_id, *options])
         return status, *capsys.readouterr()
 
-    monkeypatch.setattr(staging, "_ground_as_stranger", ground_here)
+    monkeypatch.setattr(staging, "_run_as_stranger", ground_here)
     return run
 
 
@@ -205,13 +205,13 @@ def test_an_edit_inside_the_hubs_generated_text_stops_the_push(push, hub):
 
 def test_a_change_on_the_hub_during_the_push_is_not_overwritten(push, hub, monkeypatch):
     repo = hub.repos[REPO_ID] = Repo()
-    ground = staging._ground_as_stranger
+    ground = staging._run_as_stranger
 
     def edit_meanwhile(*arguments):
         repo.edit({"README.md": b"Just written."})
         return ground(*arguments)
 
-    monkeypatch.setattr(staging, "_ground_as_stranger", edit_meanwhile)
+    monkeypatch.setattr(staging, "_run_as_stranger", edit_meanwhile)
     assert "changed on the Hub while this ran" in failure(push())
     assert repo.files()["README.md"] == b"Just written."
 
@@ -272,7 +272,7 @@ def test_an_export_that_needs_this_package_is_not_uploaded(push, hub, monkeypatc
 
     monkeypatch.setenv("PYTHONPATH", str(staging.STRANGER.parents[2]))
     monkeypatch.setattr("paml.export.save_model", save_with_an_import)
-    monkeypatch.setattr(staging, "_ground_as_stranger", CLEAN_PROCESS)
+    monkeypatch.setattr(staging, "_run_as_stranger", CLEAN_PROCESS)
     assert "does not load in a clean process (ModuleNotFoundError" in failure(push())
     assert not hub.repos
 

@@ -24,7 +24,7 @@ DUMPING_BANKS = """
     report = train_accelerate.Run.report
 
     def dump(run):
-        bank = run.model.inheritance.bank.state_dict()
+        bank = run.task.model.inheritance.bank.state_dict()
         save_file(bank, run.folder.path / f"bank-{os.environ['RANK']}")
         report(run)
 

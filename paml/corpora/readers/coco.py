@@ -17,6 +17,10 @@ class Coco(SingleFile):
     def __init__(self, path: Path, document: dict[str, Any]) -> None:
         super().__init__(path, custom(path.name))
         self.document = document
+        if isinstance(info := document.get("info"), dict) and info.get("model_labelled") is True:
+            self.is_model_labelled = True
+            if (photos := path.parent / str(info.get("photo_folder", ""))).is_dir():
+                self.home = photos
 
     def rows(self, split: str | None) -> Iterator[Row]:
         with reading(self.path.name):

@@ -14,6 +14,7 @@ PHRASE = (
     *("phrase", "phrases", "expression", "query", "sentence", "text"),
     *("caption", "description", "label", "class"),
 )
+CAPTIONS = ("captions", "caption", "sentences", "sentence", "comment", "text", "description")
 BOX = {"box": "xyxy", "bbox": "xyxy", "boundingbox": "xyxy"} | {
     word + layout: layout for word in ("box", "bbox", "") for layout in ("xyxy", "xywh", "cxcywh")
 }
@@ -45,6 +46,7 @@ class Columns:
     no_target: str | None
     size: tuple[str, str] | None
     generated: str | None
+    model_labelled: str | None
 
 
 @lru_cache(maxsize=64)
@@ -54,12 +56,12 @@ def find_columns(names: tuple[str, ...]) -> Columns:
     box, layout = find_box(names)
     if not (image and phrase and box):
         absent = "image" if not image else "phrase" if not phrase else "box"
-        shown = ", ".join(name.strip()[:30] for name in names[:12]) or "none"
-        raise ValueError(f"it has no {absent} column (its columns: {shown}); it needs {EXPECTED}")
+        raise ValueError(f"it has no {absent} column ({_show(names)}); it needs {EXPECTED}")
     width, height = _find(names, ["imagewidth"]), _find(names, ["imageheight"])
     size = (width, height) if width and height else None
     split, no_target = _find(names, ["split"]), _find(names, ["notarget"])
-    return Columns(image, phrase, box, layout, split, no_target, size, _find(names, ["generated"]))
+    marks = _find(names, ["generated"]), _find(names, ["modellabelled"])
+    return Columns(image, phrase, box, layout, split, no_target, size, *marks)
 
 
 @lru_cache(maxsize=64)
@@ -74,10 +76,28 @@ def find_box(names: tuple[str, ...]) -> tuple[tuple[str, ...], str]:
     return (), ""
 
 
+def find_caption_columns(names: Sequence[str]) -> tuple[str, str, str | None]:
+    """The columns of the photo, its captions and its split. Raises a ValueError as above."""
+    image, captions = _find(names, IMAGE), _find(names, CAPTIONS)
+    if not (image and captions):
+        absent = "captions" if image else "image"
+        raise ValueError(f"it has no {absent} column ({_show(names)}); it needs image and captions")
+    return image, captions, _find(names, ["split"])
+
+
+def likeness_to_caption_header(names: Sequence[str]) -> int:
+    plain = tuple(dict.fromkeys(map(_plain, names)))
+    return sum(map(bool, (_find(plain, IMAGE), _find(plain, CAPTIONS))))
+
+
 def likeness_to_header(names: Sequence[str]) -> int:
     """How many of the photo, the phrase and the box a row names."""
     plain = tuple(dict.fromkeys(map(_plain, names)))
     return sum(map(bool, (_find(plain, IMAGE), _find(plain, PHRASE), find_box(plain)[0])))
+
+
+def _show(names: Sequence[str]) -> str:
+    return f"its columns: {', '.join(name.strip()[:30] for name in names[:12]) or 'none'}"
 
 
 def _find(names: Sequence[str], wanted: Sequence[str]) -> str | None:

@@ -28,7 +28,8 @@ NOT_ANNOTATIONS = {
 }
 
 
-def recognise_file(path: Path) -> Source:
+def read_head(path: Path) -> bytes:
+    """A file's first bytes, unless they show that it cannot hold annotations."""
     with path.open("rb") as file:
         head = file.read(32)
     if not head:
@@ -36,6 +37,11 @@ def recognise_file(path: Path) -> Source:
     for start, cause in NOT_ANNOTATIONS.items():
         if head.startswith(start):
             raise PamlError(f"{path.name}: this is {cause}")
+    return head
+
+
+def recognise_file(path: Path) -> Source:
+    head = read_head(path)
     if head.startswith(b"PAR1"):
         return recognise_table(read_parquet([path]))
     if head.startswith(b"PK\x03\x04"):

@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ..boxes import merge
-from ..catalogue import FLICKR30K
+from ..catalogue import FLICKR30K, FLICKR30K_CAPTIONS
 from ..filetypes.text import find_encoding
 from ..source import Row, Source, reading
 
@@ -72,6 +72,26 @@ class Flickr(Source):
                 "/".join(name.split("/")[-2:]): partial(archive.read, name)
                 for name in archive.namelist()
             }
+
+
+class FlickrCaptions(Flickr):
+    """The captions alone, without their markup."""
+
+    identity = FLICKR30K_CAPTIONS
+    unit = "caption"
+
+    def rows(self, split: str | None) -> Iterator[Row]:
+        with self._files() as files:
+            for photo in self._listed(split) if split else _all_photos(files):
+                if (sentences := f"Sentences/{photo}.txt") not in files:
+                    where = f"{split}.txt, photo {photo}"
+                    yield Row("", "", None, where, fault=f"there is no {sentences}")
+                    continue
+                with reading(sentences):
+                    captions = files[sentences]().decode().rstrip().splitlines() or [""]
+                for number, caption in enumerate(captions, 1):
+                    plain = MARKED_PHRASE.sub(r"\2", caption)
+                    yield Row(f"{photo}.jpg", plain, None, f"{sentences}, line {number}")
 
 
 def find_flickr(folder: Path) -> Flickr | None:

@@ -27,14 +27,14 @@ def recognise_folder(folder: Path) -> Source:
     if is_saved_dataset(folder):
         return open_saved_dataset(folder)
 
-    files = _annotation_files(folder)
+    files = annotation_files(folder)
     if not files:
         inside = sorted({path.parent.name for path in folder.glob("*/*") if _may_annotate(path)})
         way_on = f"Name one of its folders: {', '.join(inside)}." if inside else "Name the file."
         raise PamlError(f"{folder}: no annotations in this folder. {way_on}")
     by_split = defaultdict(list)
     for path in files:
-        if split := _split_of(path, folder):
+        if split := split_of(path, folder):
             by_split[split].append(path)
     # Beside one file named for a split, a file that is not may well be the data that is meant.
     if len(by_split) > 1 or sum(map(len, by_split.values())) == len(files):
@@ -43,7 +43,7 @@ def recognise_folder(folder: Path) -> Source:
     return _as_one(files, folder)
 
 
-def _annotation_files(folder: Path) -> list[Path]:
+def annotation_files(folder: Path) -> list[Path]:
     """The files in a folder, or else in its data/, its annotations/ or its splits' folders."""
     splits = [path for path in folder.iterdir() if normalise_split(path.name) in ORDER]
     for places in ([folder], [folder / "data"], [folder / "annotations"], splits):
@@ -59,7 +59,7 @@ def _may_annotate(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not is_bookkeeping and path.is_file()
 
 
-def _split_of(path: Path, folder: Path) -> str | None:
+def split_of(path: Path, folder: Path) -> str | None:
     if shard := SHARD.fullmatch(path.name):
         return shard[1]
     return split_in_name(str(path.relative_to(folder)))

@@ -54,6 +54,7 @@ class OwnData(Source):
                 return []
             raise ValueError("its split is empty")
 
+        self.is_model_labelled |= _is_set(fields, columns.model_labelled)
         box = size = None
         if not _is_set(fields, columns.no_target):
             box = self._box(fields, columns)

@@ -6,10 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-import torch
-from accelerate import PartialState
-from accelerate.utils import gather_object
-
 Item = TypeVar("Item")
 
 
@@ -28,7 +24,12 @@ class Processes:
         return items[self.index :: self.count]
 
     def gather(self, items: list[Item]) -> list[Item]:
-        return gather_object(items) if self.count > 1 else items
+        """It returns once every process has called it."""
+        if self.count == 1:
+            return items
+        from accelerate.utils import gather_object
+
+        return gather_object(items)
 
 
 @contextmanager
@@ -37,6 +38,9 @@ def launched_processes(device: str | None) -> Iterator[Processes]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Processes(device)
         return
+    import torch  # late, since one process needs neither of these
+    from accelerate import PartialState
+
     state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available())
     own_device = device or state.device.type  # "cuda" is the GPU that Accelerate made current
     yield Processes(own_device, state.process_index, state.num_processes)

@@ -1,0 +1,55 @@
+"""Photos in, captions out: the path that every command takes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, repeat
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from modeling_paml.modeling_oscar import OscarModel
+from processing.processing_oscar import OscarProcessor
+
+from ..errors import PamlError
+from ..models import choose_device, load_captioner
+from . import BEAMS
+
+
+class Captioner:
+    """A model with its processor. `Captioner.load` makes one."""
+
+    def __init__(self, model: OscarModel, processor: OscarProcessor) -> None:
+        self.model, self.processor = model, processor
+
+    @staticmethod
+    def load(model: str | Path | None = None, device: str | None = None) -> "Captioner":
+        """Load a folder or a Hub id, or by default the shipped captioner."""
+        chosen = choose_device(device)
+        network, processor = load_captioner(model)
+        return Captioner(network.to(chosen), processor)
+
+    def __call__(
+        self, photo: Any, beams: int = BEAMS, regions: Mapping[str, Any] | None = None
+    ) -> str:
+        """One beam is greedy. `regions` are for a model that has no detector."""
+        return next(self.each([photo], beams=beams, regions=regions and [regions]))
+
+    def each(
+        self,
+        photos: Iterable[Any],
+        batch_size: int = 8,
+        beams: int = BEAMS,
+        regions: Iterable[Mapping[str, Any]] | None = None,
+    ) -> Iterator[str]:
+        if batch_size < 1:
+            raise PamlError(f"batch_size must be 1 or more, not {batch_size}")
+        remaining = zip(photos, regions or repeat(None), strict=bool(regions))
+        while batch := list(islice(remaining, batch_size)):
+            images, given = map(list, zip(*batch, strict=True))
+            inputs = self.processor(images, regions=given if regions else None)
+            try:
+                with torch.inference_mode():
+                    ids = self.model.generate(**inputs.to(self.model.device), num_beams=beams)
+            except ValueError as error:
+                raise PamlError(str(error)) from None
+            yield from self.processor.batch_decode(ids)

@@ -1,0 +1,126 @@
+"""New, untrained captioners: the paper's, and one that trains on two cores."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+
+from modeling_paml.configuration_oscar import OscarConfig
+from modeling_paml.modeling_oscar import TAG_PIECES, OscarModel
+from modeling_paml.pretrained import load_backbone, move_upper_layers
+from processing.processing_oscar import OscarProcessor
+
+from ..downloads import model_folder, quiet_transformers
+from ..errors import PamlError
+from ..presets import PRESETS as GROUNDING
+from ..presets import choose_preset, hub_id
+from ..regions.detection import DETECTOR, IMAGE_SIZE, REVISION, OwlVit, detector_fitting, read_tags
+
+FROM_BERT = ("vocab_size", "hidden_size", "num_attention_heads", "intermediate_size")
+SPECIAL_TOKENS = ("pad_token_id", "cls_token_id", "sep_token_id", "mask_token_id")
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A BERT, an OWL-ViT with its tags, and where `config` departs from the paper's."""
+
+    text_backbone: str
+    text_revision: str | None
+    vision_backbone: str = DETECTOR
+    vision_revision: str | None = REVISION
+    image_size: int = IMAGE_SIZE
+    tags_file: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+PRESETS = {
+    "paper": Preset(
+        GROUNDING["paper"].text_backbone,
+        GROUNDING["paper"].text_revision,
+        image_size=768,
+        config={"position_encoding": "irpe"},
+    ),
+    "small": Preset(
+        GROUNDING["small"].text_backbone,
+        GROUNDING["small"].text_revision,
+        config={
+            "num_hidden_layers": 3,
+            "dropout": 0.0,
+            "max_caption_length": 22,
+            "max_tag_length": 12,
+            "max_regions": 16,
+            "position_encoding": "irpe",
+            "use_masked_slots": True,
+        },
+    ),
+}
+
+
+def new_captioner(
+    preset: str, own_region_size: int | None = None, **changes: Any
+) -> tuple[OscarModel, OscarProcessor]:
+    """With `own_region_size`, the model takes precomputed regions, and has no detector."""
+    chosen = choose_preset(PRESETS, preset, changes, OscarConfig)
+    text = model_folder(chosen.text_backbone, chosen.text_revision)
+    with quiet_transformers():
+        bert, tokenizer = load_backbone(str(text)), AutoTokenizer.from_pretrained(text)
+    if bert.config.model_type != "bert":
+        raise PamlError(f"{chosen.text_backbone}: the captioner starts from a BERT")
+    settings = {name: getattr(bert.config, name) for name in FROM_BERT}
+    settings |= {name: getattr(tokenizer, name) for name in SPECIAL_TOKENS}
+    if fixed := sorted(settings.keys() & chosen.config.keys()):
+        raise PamlError(f"{fixed[0]} follows from text_backbone, and cannot be set")
+    settings |= {"num_hidden_layers": len(bert.encoder.layer), "region_size": own_region_size}
+    settings |= {
+        "text_backbone": hub_id(chosen.text_backbone),
+        "text_revision": chosen.text_revision,
+    }
+    owl = None if own_region_size else OwlVit(chosen.vision_backbone, chosen.vision_revision)
+    if owl:
+        settings |= {
+            "detector_config": owl.settings,
+            "region_size": owl.settings["hidden_size"],
+            "tags": read_tags(Path(chosen.tags_file)) if chosen.tags_file else read_tags(),
+            "vision_backbone": hub_id(chosen.vision_backbone),
+            "vision_revision": chosen.vision_revision,
+        }
+    try:
+        model = OscarModel(OscarConfig(**settings | chosen.config))
+        _start_from_bert(model, bert)
+    except ValueError as error:
+        raise PamlError(f"preset {preset}: {error}") from None
+    if owl:
+        _start_detector(model, owl, tokenizer)
+    config = model.config
+    limits = config.max_caption_length, config.max_tag_length, config.max_regions
+    return model, OscarProcessor(detector_fitting(chosen.image_size), tokenizer, *limits)
+
+
+@torch.no_grad()
+def _start_from_bert(model: OscarModel, bert: Any) -> None:
+    """A model with fewer layers takes the first ones."""
+    ours, theirs, layers = model.embeddings, bert.embeddings, model.stream.layers
+    if not 0 < len(layers) <= len(bert.encoder.layer):
+        raise ValueError(f"num_hidden_layers is from 1 to {len(bert.encoder.layer)}")
+    if len(ours.places.weight) > len(theirs.position_embeddings.weight):
+        raise ValueError("a caption and its tags are longer than the text backbone's input")
+    del bert.encoder.layer[len(layers) :]
+    move_upper_layers(bert, layers)
+    ours.words.load_state_dict(theirs.word_embeddings.state_dict())
+    ours.segments.load_state_dict(theirs.token_type_embeddings.state_dict())
+    ours.norm.load_state_dict(theirs.LayerNorm.state_dict())
+    ours.places.weight.copy_(theirs.position_embeddings.weight[: len(ours.places.weight)])
+
+
+@torch.no_grad()
+def _start_detector(model: OscarModel, owl: OwlVit, tokenizer: Any) -> None:
+    tags, detector = model.config.tags, model.detector
+    assert detector is not None
+    owl.copy_into(detector)
+    detector.tag_embeddings.copy_(owl.embed(tags))
+    model.tag_tokens.fill_(tokenizer.pad_token_id)
+    pieces = tokenizer(tags, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    for row, ids in zip(model.tag_tokens, pieces, strict=True):
+        row[: len(ids)] = torch.tensor(ids[:TAG_PIECES])

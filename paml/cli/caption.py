@@ -1,0 +1,76 @@
+"""`paml caption`: a sentence for each photo, and on request a box for each thing that it names."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from ..captioning import BEAMS
+from ..errors import PamlError
+from .arguments import (
+    EXAMPLE,
+    add_model_arguments,
+    add_regions_argument,
+    add_threshold_argument,
+    photo_path,
+    positive_integer,
+)
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("caption", help="describe photos, and ground the description")
+    add = parser.add_argument
+    add("images", nargs="+", metavar="image", help=f"a photo's path, or '{EXAMPLE}'")
+    add("--json", action="store_true", help="print a list of image and caption, and any phrases")
+    add("--beams", type=positive_integer, default=BEAMS, help="1 is greedy (default: %(default)s)")
+    add("--ground", action="store_true", help="also find a box for each noun phrase")
+    add("--out", type=Path, metavar="PICTURE", help="ground, and draw the boxes in this file")
+    add("--grounding-model", metavar="MODEL", help="for --ground (default: the shipped model)")
+    add_threshold_argument(parser)
+    add_model_arguments(parser)
+    add_regions_argument(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from processing.photos import load_photo
+
+    from ..drawing import check_picture_name, contact_sheet, draw_found, format_found, save_picture
+
+    paths = list(map(photo_path, args.images))
+    for path in paths:  # before the slow imports, so that a typing slip shows at once
+        load_photo(path)
+    if args.out:
+        check_picture_name(args.out, paths)
+    elif not args.ground and (args.grounding_model or args.threshold):
+        raise PamlError("--grounding-model and --threshold need --ground")
+
+    from ..captioning.captioner import Captioner
+    from ..captioning.noun_phrases import noun_phrases
+    from ..inference.grounder import Grounder
+    from ..regions.files import RegionFiles, check_source
+
+    captioner = Captioner.load(args.model, args.device)
+    check_source(captioner.model.detector is not None, args.regions)
+    ground = Grounder.load(args.grounding_model, args.device) if args.ground or args.out else None
+    files, width = (
+        args.regions and RegionFiles(args.regions, paths),
+        captioner.model.config.region_size,
+    )
+    regions = files and (files.read(path, width) for path in paths)
+    captions = captioner.each(paths, beams=args.beams, regions=regions)
+
+    records, pictures = [], []
+    for name, path, caption in zip(args.images, paths, captions, strict=True):
+        phrases = noun_phrases(caption) if ground else []
+        found = ground(path, phrases, args.threshold) if ground and phrases else []
+        records.append({"image": name, "caption": caption} | ({"phrases": found} if ground else {}))
+        if not args.json:
+            heading = f"{name}: {caption}" if len(paths) > 1 else caption
+            print(heading, *(f"  {format_found(row)}" for row in found), sep="\n", flush=True)
+        if args.out:
+            pictures.append(draw_found(load_photo(path), found, caption, as_tile=len(paths) > 1))
+    if args.json:
+        print(json.dumps(records))
+    if args.out:
+        save_picture(contact_sheet(pictures) if len(paths) > 1 else pictures[0], args.out)

@@ -1,0 +1,56 @@
+"""`paml explain`: pictures of how the model came to its boxes."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..errors import PamlError
+from .arguments import EXAMPLE, add_model_arguments, photo_path
+
+PICTURES = ("features.png", "stages.png", "bank.png", "prototypes.png")
+MOST_PHRASES = 8
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("explain", help="draw the model's features, stages and bank")
+    add = parser.add_argument
+    add("image", help=f"a photo's path, or '{EXAMPLE}' for a photo of an astronaut")
+    add("phrases", nargs="+", metavar="phrase", help=f"up to {MOST_PHRASES}; each gets a row")
+    add("--out", type=Path, default="explanation", metavar="DIR", help="default: %(default)s")
+    add(
+        "--prototype",
+        type=int,
+        action="append",
+        default=[],
+        metavar="N",
+        help="show the patches nearest to this one (default: the commonest in the boxes)",
+    )
+    add("--photos", type=Path, metavar="FOLDER", help="look for those patches here too")
+    add_model_arguments(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from processing.photos import load_photo
+
+    from ..drawing import check_picture_name
+    from ..labelling.walking import find_photos
+
+    load_photo(path := photo_path(args.image))  # before the slow imports
+    if len(args.phrases) > MOST_PHRASES:
+        raise PamlError(f"{len(args.phrases)} phrases do not fit a picture. Give {MOST_PHRASES}.")
+    if args.out.is_file():
+        raise PamlError(f"{args.out}: this is a file. Name a folder for the pictures.")
+    for name in PICTURES:
+        check_picture_name(args.out / name, [path])
+    others = [args.photos / n for n in find_photos(args.photos, [args.out])] if args.photos else []
+
+    from ..explaining.explain import explain
+    from ..inference.torch_grounder import TorchGrounder
+    from ..models import choose_device, load_model
+
+    device = choose_device(args.device)
+    model, processor = load_model(args.model)
+    ground = TorchGrounder(model.to(device), processor)
+    for picture in explain(ground, path, args.phrases, args.out, args.prototype, others):
+        print(picture, flush=True)

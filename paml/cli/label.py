@@ -1,0 +1,56 @@
+"""`paml label`: the same phrases in every photo of a folder, written as a data set."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..errors import PamlError
+from ..labelling import FORMATS
+from .arguments import (
+    add_batch_size_argument,
+    add_model_arguments,
+    add_precision_argument,
+    add_threshold_argument,
+)
+
+BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "coco"}
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("label", help="ground phrases in a whole folder of photos")
+    add = parser.add_argument
+    add("folder", type=Path, help="its subfolders are walked too")
+    add("phrases", nargs="+", metavar="phrase", help="quote one of several words")
+    add("--out", type=Path, required=True, metavar="FILE", help="a file, or for YOLO a folder")
+    add("--format", choices=FORMATS, help="default: jsonl for FILE.jsonl, and coco for FILE.json")
+    add_threshold_argument(parser)
+    add_model_arguments(parser)
+    add_precision_argument(parser)
+    add_batch_size_argument(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..inference.grounder import Grounder
+    from ..labelling.labeller import Labeller
+    from ..labelling.walking import find_photos
+    from ..processes import launched_processes
+
+    out = args.out.resolve() if args.out.is_symlink() or not args.out.name else args.out
+    if not (layout := args.format or BY_SUFFIX.get(out.suffix.lower())):
+        raise PamlError(f"{args.out}: end it in .jsonl, or in .json for COCO, or pass --format")
+    if out.is_dir() and layout != "yolo":
+        raise PamlError(f"{args.out}: this is a folder. Name a file to write.")
+    names = find_photos(args.folder, left_out=[out])
+    phrases = list(
+        dict.fromkeys(phrase.encode(errors="replace").decode() for phrase in args.phrases)
+    )
+
+    with launched_processes(args.device) as processes:
+        ground = Grounder.load(args.model, processes.device, args.precision)
+        labeller = Labeller(ground, args.folder, phrases, out, processes)
+        labeller.label(names, args.batch_size)
+    if processes.is_main:
+        photos, boxes, unreadable = labeller.write(names, layout, args.threshold)
+        left_out = f", {unreadable:,} unreadable" if unreadable else ""
+        print(f"{args.out}: {boxes:,} model-labelled boxes on {photos:,} photos{left_out}")

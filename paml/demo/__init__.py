@@ -1,0 +1,1 @@
+"""The page: a photo and phrases in a browser."""

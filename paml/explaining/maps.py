@@ -1,0 +1,44 @@
+"""A value for each of the model's cells, laid over the photo. This needs no plotting library."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from processing.fitting import Fitting
+
+from ..inference.torch_grounder import TorchGrounder
+
+# From low to high: dark blue, purple, orange and pale yellow, which also differ in lightness.
+HEAT = np.array([(10, 10, 60), (120, 30, 130), (245, 110, 30), (255, 250, 170)])
+PHOTO_SHARE = 0.35
+
+
+def relevance(ground: TorchGrounder, outputs: Any) -> np.ndarray | None:
+    """Eq. 5's weights, (phrases, cells), if the model has a discriminative encoder."""
+    if (encoder := ground.model.discriminative_encoder) is None:
+        return None
+    return encoder.relevance(outputs.similarity.float().clone()).detach().cpu().numpy()
+
+
+def spread(cells: np.ndarray, photo: Image.Image, fitting: Fitting) -> np.ndarray:
+    """(cells,) to the photo's (height, width), without the cells that are padding."""
+    side = round(len(cells) ** 0.5)
+    height, width = np.divide(fitting.fitted_size(photo.height, photo.width), fitting.image_size)
+    grid = Image.fromarray(cells.reshape(side, side).astype(np.float32))
+    part = 0, 0, width * side, height * side
+    return np.asarray(grid.resize(photo.size, Image.Resampling.BILINEAR, part))
+
+
+def heat_map(values: np.ndarray, photo: Image.Image) -> Image.Image:
+    """`values` run from 0 to 1, one a pixel. The photo shows through in grey."""
+    stops = np.linspace(0, 1, len(HEAT))
+    colours = np.stack([np.interp(values, stops, channel) for channel in HEAT.T], -1)
+    heat = Image.fromarray(colours.astype(np.uint8))
+    return Image.blend(heat, photo.convert("L").convert("RGB"), PHOTO_SHARE)
+
+
+def shrunk(photo: Image.Image, longest: int) -> Image.Image:
+    small = photo.copy()
+    small.thumbnail((longest, longest))
+    return small

@@ -1,0 +1,73 @@
+"""The page as a Hugging Face Space, which holds the model and this package's code."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import gradio
+
+import modeling_paml
+import processing
+
+from ..downloads import SHIPPED, SHIPPED_CAPTIONER, is_captioner, locate
+from ..provenance import Training
+from .card import Address, terms
+from .card_edits import CARD_FILE, Edits, compose
+from .staging import staged
+
+PACKAGES = [Path(str(file)).parent for file in (modeling_paml.__file__, processing.__file__)]
+PACKAGES.append(Path(__file__).parent.parent)
+SOURCES = (".py", ".txt", ".json", ".safetensors")
+APP = """import os
+from pathlib import Path
+
+from paml.demo.page import serve
+
+host = os.environ.get("GRADIO_SERVER_NAME", "127.0.0.1")  # a Space sets it
+serve({role}=Path(__file__).with_name("model"), host=host)
+"""
+TEXT = """# PAML
+
+Choose a photo and say what to look for, and each phrase gets a box. The page can also caption the
+photo. `model/README.md` is the card of the {kind}; the other model is the one that PAML ships.
+
+## Terms
+
+{terms}
+"""
+
+
+@contextmanager
+def staged_space(model: str, published: Edits) -> Iterator[Path]:
+    """Yield a temporary folder that holds exactly the files to upload."""
+    source = locate(model)
+    role, other = ("captioner", SHIPPED) if is_captioner(source) else ("model", SHIPPED_CAPTIONER)
+    with tempfile.TemporaryDirectory(prefix="paml-") as name:
+        folder = Path(name)
+        with staged(model, Address("model"), Edits()) as export:
+            shutil.copytree(export, folder / "model", copy_function=shutil.move)
+        for package in PACKAGES:
+            for path in (path for path in package.rglob("*") if path.suffix in SOURCES):
+                copy = folder / path.relative_to(package.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+        (folder / "app.py").write_text(APP.format(role=role), "utf-8")
+        (folder / "requirements.txt").write_text(_requirements(), "utf-8")
+
+        runs = [run for each in (source, other) if (own := Training.read(each)) for run in own.runs]
+        kind = "captioner" if role == "captioner" else "grounding model"
+        app = {"sdk": "gradio", "sdk_version": gradio.__version__, "app_file": "app.py"}
+        text = TEXT.format(kind=kind, terms=terms(runs))
+        card = compose(app | {"python_version": "3.11"}, text, published, {"title": "PAML"})
+        (folder / CARD_FILE).write_text(card, "utf-8", newline="\n")
+        yield folder
+
+
+def _requirements() -> str:
+    """The versions that the export was just tried with."""
+    pinned = [f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "transformers")]
+    index = "--extra-index-url https://download.pytorch.org/whl/cpu"
+    return "\n".join([index, *pinned, "pillow", "scikit-image", ""])

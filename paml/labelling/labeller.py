@@ -1,0 +1,156 @@
+"""The run: list the photos, ground those that are not done, and write the output."""
+
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+from tqdm import tqdm
+
+from processing.photos import load_photo
+
+from ..digests import value_digest
+from ..errors import PamlError
+from ..files import atomic_replace
+from ..inference.grounder import Grounder
+from ..prefetching import prefetch
+from ..processes import Processes
+from .progress import Entry, Job, Place, Progress, stamp
+from .writers import WRITERS, Labels
+
+logger = logging.getLogger(__name__)
+
+DECODERS = 2  # threads
+
+
+class Summary(NamedTuple):
+    photos: int
+    boxes: int
+    unreadable: int
+
+
+@dataclass
+class Labeller:
+    ground: Grounder
+    folder: Path
+    phrases: list[str]
+    out: Path
+    processes: Processes
+
+    def __post_init__(self) -> None:
+        self.ground.tokenize(self.phrases)  # an empty phrase is refused before anything is written
+        model = value_digest([self.ground.identify(), self.ground.precision])
+        self.progress = Progress(self.out, Job(_way(self.out, self.folder), self.phrases, model))
+
+    def label(self, names: Sequence[str], batch_size: int) -> None:
+        """Every process must call this. It returns once all are done."""
+        self._begin()
+        done = self.progress.index(self.folder)
+        batches = _batches(names, done, batch_size)
+        self.processes.gather([])  # none adds to the record until all have read it
+        left = sum(map(len, batches))
+        if left < len(names):
+            logger.info(
+                "%s of %s photos are done already", f"{len(names) - left:,}", f"{len(names):,}"
+            )
+        with tqdm(
+            desc="Labelling",
+            total=len(names),
+            initial=len(names) - left,
+            unit=" photos",
+            mininterval=0.1 if sys.stderr.isatty() else 30,
+            disable=not (left and self.processes.is_main),
+        ) as bar:
+            for batch, decoded in prefetch(self._decode, self.processes.share(batches), DECODERS):
+                self.progress.add(self._ground(decoded))
+                bar.update(min(len(batch) * self.processes.count, len(names) - bar.n))
+            self.processes.gather([])
+            bar.update(len(names) - bar.n)
+
+    def write(self, names: Sequence[str], layout: str, threshold: float) -> Summary:
+        places = self.progress.index(self.folder)
+        if changed := [name for name in names if name not in places]:
+            raise PamlError(f"{self.folder / changed[0]}: it changed meanwhile. Run this again.")
+        readable = [name for name in names if places[name].is_readable]
+        faulty = [name for name in names if not places[name].is_readable]
+        for entry in self.progress.entries(places, faulty):
+            logger.warning("unreadable: %s", entry.fault)
+        if not readable:
+            raise PamlError(f"{self.folder}: none of its photos can be read")
+
+        name = self.ground.name
+        name = Path(name).resolve().name if Path(name).is_dir() else name
+        entries = partial(self.progress.entries, places, readable)
+        labels = Labels(
+            entries, self.phrases, threshold, name, self.folder, self.progress.job.folder
+        )
+        with atomic_replace(self.out) as staged:
+            WRITERS[layout](labels, staged)
+            self.progress.note_output(staged)
+        boxes = sum(1 for entry in entries() for _ in labels.boxes(entry))
+        return Summary(len(readable), boxes, len(faulty))
+
+    def _begin(self) -> None:
+        """The main process decides, and all of them stop together."""
+        refusals = []
+        try:
+            if self.processes.is_main:
+                self.progress.begin()
+        except PamlError as error:
+            refusals.append(str(error))
+        for refusal in self.processes.gather(refusals):
+            raise PamlError(refusal)
+
+    def _decode(self, names: list[str]) -> list[tuple[Entry, Image.Image | None]]:
+        """Photos are made small here, so that the waiting ones take little memory."""
+        decoded: list[tuple[Entry, Image.Image | None]] = []
+        for name in names:
+            entry = Entry(name, stamp(path := self.folder / name))
+            try:
+                _check_file(path, name)
+                photo = load_photo(path)
+                decoded.append((entry._replace(size=photo.size), self.ground.fitting.resize(photo)))
+            except PamlError as error:
+                decoded.append((entry._replace(fault=str(error)), None))
+        return decoded
+
+    def _ground(self, decoded: list[tuple[Entry, Image.Image | None]]) -> list[Entry]:
+        asked = [(photo, self.phrases) for _, photo in decoded if photo]
+        answers, entries = self.ground.each(asked, len(decoded)), []
+        for entry, photo in decoded:
+            found = []
+            if photo:
+                scales = [full / small for full, small in zip(entry.size, photo.size, strict=True)]
+                for row in next(answers):
+                    box = [
+                        value * scale for value, scale in zip(row["box"], scales * 2, strict=True)
+                    ]
+                    found.append([*box, round(row["score"], 6)])
+            entries.append(entry._replace(found=found))
+        return entries
+
+
+def _batches(names: Sequence[str], done: Mapping[str, Place], size: int) -> list[list[str]]:
+    """Unreadable photos are tried again apart, so that the rest fall as in an unbroken run."""
+    new = [name for name in names if name not in done]
+    again = [name for name in names if name in done and not done[name].is_readable]
+    return [group[i : i + size] for group in (new, again) for i in range(0, len(group), size)]
+
+
+def _check_file(path: Path, name: str) -> None:
+    if name.encode(errors="replace").decode() != name:
+        raise PamlError(f"{str(path)!a}: its name is not valid Unicode")
+    if path.exists() and not path.is_file():
+        raise PamlError(f"{path}: not a plain file")
+
+
+def _way(out: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(folder.resolve(), out.resolve().parent)).as_posix()
+    except ValueError:  # another drive
+        return folder.resolve().as_posix()

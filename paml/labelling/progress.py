@@ -1,0 +1,147 @@
+"""What has been labelled so far, in a hidden folder beside the output.
+
+`job.json` says what is asked. Each process appends one line a photo to a file of its own, so a
+kill costs one batch at most. Scores are kept whole, whatever the threshold.
+"""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..digests import file_digest, value_digest
+from ..errors import PamlError
+from ..files import read_versioned, remove, write_json
+
+FORMAT_VERSION = 1
+DIFFERENCES = {"phrases": "other phrases", "model": "another model", "folder": "another folder"}
+
+
+@dataclass(frozen=True)
+class Job:
+    """folder: from the output's own. model: a digest of the weights and settings.
+    written: digests of the outputs that this job wrote, which it alone may replace.
+    """
+
+    folder: str
+    phrases: list[str]
+    model: str
+    written: tuple[str, ...] = ()
+
+
+class Entry(NamedTuple):
+    """One photo. stamp: its size and time of change. found: x0, y0, x1, y1 and score, by phrase."""
+
+    name: str
+    stamp: list[int]
+    size: Sequence[int] = ()
+    found: Sequence[Sequence[float]] = ()
+    fault: str | None = None
+
+
+class Place(NamedTuple):
+    part: Path
+    offset: int
+    is_readable: bool
+
+
+class Progress:
+    def __init__(self, out: Path, job: Job) -> None:
+        self.out, self.job = out, job
+        self.folder = out.with_name(f".{out.name}.progress")
+        self.job_file = self.folder / "job.json"
+        self.own_part = self.folder / f"{uuid.uuid4().hex}.jsonl"
+
+    def begin(self) -> None:
+        """Take up the earlier run, or start one. Refuse what would mix runs or lose corrections."""
+        earlier = self._read_job() if self.job_file.exists() else None
+        if earlier:
+            asked = DIFFERENCES.items()
+            changes = [
+                text for key, text in asked if getattr(earlier, key) != getattr(self.job, key)
+            ]
+            if not changes:
+                self.job = earlier
+            elif self._has_output() or not earlier.written:
+                doomed = self.out if earlier.written else self.folder
+                raise PamlError(
+                    f"{self.out}: it was begun with {' and '.join(changes)} (its phrases: "
+                    f"{earlier.phrases}). Run it as it was, choose another --out, or delete "
+                    f"{doomed}."
+                )
+        self.check_output()
+        if self.job is not earlier:
+            remove(self.folder)
+            self._write_job()
+
+    def check_output(self) -> None:
+        if self._has_output() and _digest(self.out) not in self.job.written:
+            cause = "was changed since it was written" if self.job.written else "already exists"
+            raise PamlError(f"{self.out}: it {cause}, and would be lost. Choose another --out.")
+
+    def note_output(self, staged: Path) -> None:
+        """Call this before `staged` takes the output's place, so that a kill finds either known."""
+        self.check_output()
+        current = [_digest(self.out)] if self._has_output() else []
+        self.job = replace(self.job, written=(*current, _digest(staged)))
+        self._write_job()
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        with self.own_part.open("ab") as file:
+            file.write("".join(json.dumps(entry) + "\n" for entry in entries).encode())
+
+    def index(self, photos: Path) -> dict[str, Place]:
+        """Where each photo's entry is, if the photo has not changed since."""
+        places: dict[str, Place] = {}
+        for part in sorted(self.folder.glob("*.jsonl")):
+            with part.open("rb") as file:
+                offset = 0
+                for line in file:
+                    entry = self._parse(line)
+                    is_current = entry and entry.stamp == stamp(photos / entry.name)
+                    if entry and is_current and not (entry.fault and entry.name in places):
+                        places[entry.name] = Place(part, offset, entry.fault is None)
+                    offset += len(line)
+        return places
+
+    def entries(self, places: Mapping[str, Place], names: Sequence[str]) -> Iterator[Entry]:
+        for name in names:
+            with places[name].part.open("rb") as file:
+                file.seek(places[name].offset)
+                yield Entry(*json.loads(file.readline()))
+
+    def _parse(self, line: bytes) -> Entry | None:
+        """A line that a kill cut short is no entry, and its photo is done again."""
+        try:
+            entry = Entry(*json.loads(line))
+        except (ValueError, TypeError):
+            return None
+        return entry if entry.fault or len(entry.found) == len(self.job.phrases) else None
+
+    def _has_output(self) -> bool:
+        return any(self.out.iterdir()) if self.out.is_dir() else self.out.exists()
+
+    def _read_job(self) -> Job:
+        advice = f"Delete {self.folder} to start again."
+        return read_versioned(self.job_file, FORMAT_VERSION, lambda record: Job(**record), advice)
+
+    def _write_job(self) -> None:
+        write_json(self.job_file, {"format_version": FORMAT_VERSION, **asdict(self.job)})
+
+
+def stamp(path: Path) -> list[int]:
+    try:
+        status = path.stat()
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _digest(out: Path) -> str:
+    if not out.is_dir():
+        return file_digest(out)
+    files = (path for path in out.rglob("*") if path.is_symlink() or path.is_file())
+    marks = ([str(p.relative_to(out)), p.is_symlink() or file_digest(p)] for p in files)
+    return value_digest(sorted(map(value_digest, marks)))

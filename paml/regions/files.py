@@ -1,0 +1,61 @@
+"""Precomputed regions: a folder with `NAME.npz` for each photo `NAME.jpg`."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from processing.photos import photo_size
+from processing.regions import check_regions
+
+from ..errors import PamlError
+
+ARRAYS = ("features", "boxes", "tags", "masks")
+
+
+class RegionFiles:
+    def __init__(self, folder: Path, photos: Iterable[str | Path]) -> None:
+        if not folder.is_dir():
+            raise PamlError(f"{folder}: no such folder of regions")
+        self.folder = folder
+        owners: dict[Path, Path] = {}
+        for photo in map(Path, photos):
+            if (other := owners.setdefault(self.path(photo), photo)).resolve() != photo.resolve():
+                raise PamlError(f"{other} and {photo} would share {self.path(photo)}. Rename one.")
+
+    def path(self, photo: str | Path) -> Path:
+        return self.folder / f"{Path(photo).stem}.npz"
+
+    def read(self, photo: str | Path, width: int | None = None) -> dict[str, Any]:
+        """Return the processor's `regions` for a photo. They must have `width` features."""
+        path, size = self.path(photo), photo_size(photo)[::-1]
+        try:
+            checked = check_regions(_load(path), size)
+        except PamlError as error:
+            raise PamlError(f"{path}: {error}") from None
+        if width not in (None, found := checked.features.shape[1]):
+            raise PamlError(f"{path}: it has {found} features a region; the model takes {width}")
+        return dict(zip(ARRAYS, checked, strict=True))
+
+
+def check_source(has_detector: bool, folder: Path | None) -> None:
+    """A model understands only the sort of regions that it was trained on."""
+    if has_detector and folder:
+        raise PamlError("this captioner takes its own detector's regions. Leave out --regions.")
+    if not has_detector and not folder:
+        raise PamlError("this captioner has no detector. Name a folder of regions with --regions.")
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise PamlError("no such file. Each photo needs its regions.")
+    if not zipfile.is_zipfile(path):
+        raise PamlError("not a whole .npz file. Write it with numpy.savez.")
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return {name: arrays[name] for name in ARRAYS if name in arrays}
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise PamlError(f"damaged, or it holds Python objects and not arrays ({error})") from None

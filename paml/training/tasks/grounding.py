@@ -1,0 +1,66 @@
+"""Training PAML: phrases with their boxes."""
+
+from collections.abc import Sequence
+
+from accelerate import Accelerator
+from torch import nn
+from transformers import BatchFeature
+
+from ...corpora import Corpus
+from ...digests import weights_digest
+from ...errors import PamlError
+from ...models import load_model
+from ...presets import new_model
+from ..batches import Batcher
+from ..figures import Figures
+from ..job import Job
+from ..recipe import Recipe
+from ..sampling import Sample
+from ..validation import validate_and_calibrate
+from .task import Loss, Task, with_settings
+
+
+class Grounding(Task):
+    def __init__(
+        self, job: Job, recipe: Recipe, init: str | None, training: Corpus, validation: Corpus
+    ) -> None:
+        if job.regions:
+            raise PamlError("--regions is for the captioner. Choose one of its recipes.")
+        if init is None:
+            self.model, self.processor = new_model(recipe.preset, **recipe.model)
+        else:
+            model, self.processor = load_model(init)
+            self.model = with_settings(model, recipe.model, init, addable=("instance_picker.",))
+        super().__init__(recipe, training, validation)
+        self.batcher = Batcher(self.rows, self.processor)
+        self.validation_batcher = Batcher(self.validation_rows, self.processor)
+
+    def digests(self) -> dict[str, str]:
+        return super().digests() | {
+            "vision backbone weights": weights_digest(self.model.encoder.vision_backbone),
+            "text backbone weights": weights_digest(self.model.encoder.text_backbone),
+        }
+
+    def cache(self) -> None:
+        if not self.recipe.backbone_learning_rate and not self.recipe.augment:
+            encoder = self.model.encoder
+            self.batcher.cache_features(encoder, self.plan.used())
+            self.validation_batcher.cache_features(encoder, self.validation_rows.samples(1))
+
+    def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
+        return self.batcher(samples)
+
+    def start_step(self, step: int) -> None:
+        encoder = self.model.encoder
+        encoder.grid_size = self.plan.grid_size(step, self.model.config.grid_size)
+        if not self.recipe.backbone_learning_rate:
+            encoder.vision_backbone.eval()
+            encoder.text_backbone.eval()
+
+    def loss(self, model: nn.Module, samples: Sequence[Sample], inputs: BatchFeature) -> Loss:
+        outputs = model(**inputs)
+        return Loss(outputs.loss, outputs.pred_boxes)
+
+    def validate(self, accelerator: Accelerator) -> Figures:
+        batcher, workers = self.validation_batcher, self.recipe.workers
+        return validate_and_calibrate(self.model, batcher, accelerator, workers)

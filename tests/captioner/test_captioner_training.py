@@ -1,0 +1,194 @@
+"""The three stages, through the training script."""
+
+import json
+import re
+import shutil
+import signal
+from random import Random
+
+import numpy as np
+import pytest
+import torch
+from accelerate.state import AcceleratorState, GradientState
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from paml import Captioner
+from paml.models import load_captioner, save_model
+from paml.provenance import Training
+from paml.training.masking import mask_tokens
+from paml.training.recipe import RECIPES, load_recipe
+from paml.training.tasks.pretraining import Pretraining
+from support import ROOT, run_python, tiny_captioner, write_captions
+from train_accelerate import Run, main
+
+STAGES = ["pretraining", "captioning", "scst"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_captions(tmp_path_factory.mktemp("captions"), range(60))
+
+
+@pytest.fixture(scope="module")
+def no_detector(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("no-detector")
+    save_model(*tiny_captioner(has_detector=False), folder)
+    return folder
+
+
+@pytest.fixture
+def train(capsys, tiny_captioner_folder, data, tmp_path):
+    def run(*flags, output="run", init=tiny_captioner_folder, data=data):
+        arguments = ["--data", data, "--output", tmp_path / output, *flags]
+        try:
+            status = main(list(map(str, [*arguments, *(["--init", init] if init else [])])))
+            return status, *capsys.readouterr()
+        finally:
+            AcceleratorState._reset_state(reset_partial_state=True)
+            GradientState._reset_state()
+
+    return run
+
+
+def figures(pattern, out):
+    return list(map(float, re.findall(pattern, out)))
+
+
+def checkpoint(folder):
+    return load_file(folder / "checkpoint.safetensors")
+
+
+@pytest.mark.parametrize("slots", ["true", "false"])
+def test_caption_training_learns_from_precomputed_regions(
+    train, no_detector, data, tmp_path, slots
+):
+    flags = ["--regions", data.parent / "regions", "--learning-rate", 5e-3, "--validations", 1]
+    flags += ["--max-steps", 150 if slots == "true" else 700, "--set", f"use_masked_slots={slots}"]
+    status, out, _ = train(*flags, init=no_detector)
+    before, after = figures(r"BLEU-4 ([\d.]+)", out)
+    assert status == 0 and before < 0.2 and after > 0.7
+    assert Training.read(tmp_path / "run").validation_measure.startswith("CIDEr")
+
+
+def test_scst_raises_cider(train, no_detector, data, tmp_path):
+    flags = "--regions", data.parent / "regions", "--validations", 1
+    train(*flags, "--learning-rate", 5e-3, "--max-steps", 25, init=no_detector, output="first")
+    flags += "--task", "scst", "--learning-rate", 2e-3, "--max-steps", 40
+    status, out, _ = train(*flags, init=tmp_path / "first")
+    before, after = figures(r"CIDEr ([\d.]+)", out)
+    assert status == 0 and after > 1.2 * before
+
+
+def test_pretraining_learns_to_tell_pairs_from_strangers(train, no_detector, data):
+    flags = ["--regions", data.parent / "regions", "--task", "pretraining", "--max-steps", 500]
+    status, out, _ = train(*flags, "--learning-rate", 3e-3, "--muon", init=no_detector)
+    (before, after), judged = figures(r"loss ([\d.]+)", out), figures(r"([\d.]+)% of pairs", out)
+    assert status == 0 and after < before / 2 and judged[1] > 70
+
+
+def test_half_of_the_pairs_are_mismatched_and_tags_are_masked_too(train, monkeypatch):
+    seen, loss = [], Pretraining.loss
+    monkeypatch.setattr(Pretraining, "loss", lambda *a: seen.append(a[-1]) or loss(*a))
+    assert train("--task", "pretraining", "--max-steps", 12)[0] == 0
+    assert 0.4 < torch.cat([inputs["match_labels"] for inputs in seen]).float().mean() < 0.6
+    assert all((i["labels"][:, i["input_ids"].shape[1] :] > 0).any() for i in seen)
+
+
+def test_masking_takes_15_percent_split_80_10_10():
+    config, rng, original = tiny_captioner()[0].config, Random(0), torch.full((2000, 41), 9)
+    config.vocab_size, ids, may_choose = 5000, original.clone(), torch.arange(41) > 0
+    labels = torch.stack([mask_tokens(row, may_choose, config, rng) for row in ids])
+    chosen = labels == 9
+    assert (chosen.sum(1) == 6).all() and not chosen[:, 0].any() and (ids[~chosen] == 9).all()
+    shares = [(ids[chosen] == token).float().mean() for token in (config.mask_token_id, 9)]
+    assert shares == pytest.approx([0.8, 0.1], abs=0.015)
+    assert (mask_tokens(original[0], may_choose, config, rng, most=3) == 9).sum() == 3
+
+
+@pytest.mark.parametrize("task", STAGES)
+def test_each_stage_resumes_exactly(train, tmp_path, monkeypatch, task):
+    flags = "--task", task, "--max-steps", 5, "--set", "dropout=0.1", "--learning-rate", 1e-2
+    train(*flags, output="unbroken")
+    take_step = Run.take_step
+
+    def interrupted(run, *arguments):
+        if run.state.step == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return take_step(run, *arguments)
+
+    monkeypatch.setattr(Run, "take_step", interrupted)
+    assert train(*flags)[0] == 128 + signal.SIGTERM
+    assert train("--resume", init=None)[0] == 0
+    assert_close(checkpoint(tmp_path / "run"), checkpoint(tmp_path / "unbroken"), atol=0, rtol=0)
+    assert not any("detector.backbone" in name for name in checkpoint(tmp_path / "run"))
+
+
+def test_two_processes_train_each_stage_as_one_does(train, tiny_captioner_folder, data, tmp_path):
+    flags = ["--data", data, "--init", tiny_captioner_folder, "--max-steps", 3, "--device", "cpu"]
+    script = tmp_path / "stages.py"
+    script.write_text(
+        "import sys, accelerate, train_accelerate\n"
+        "accelerate.Accelerator.end_training = lambda self: None  # it would part the processes\n"
+        f"for task in {STAGES}:\n"
+        f"    output = ['--task', task, '--output', {str(tmp_path)!r} + '/two-' + task]\n"
+        "    assert train_accelerate.main(sys.argv[1:] + output) == 0\n"
+    )
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    done = run_python(*launcher, "--nproc-per-node", 2, script, *flags, env={"PYTHONPATH": ROOT})
+    assert done.stderr.count("on 2 cpu process") == 3
+    for task in STAGES[:2]:  # in SCST each process draws captions of its own
+        train("--task", task, "--max-steps", 3, output=task)
+        one, two = checkpoint(tmp_path / task), checkpoint(tmp_path / f"two-{task}")
+        assert_close(one, two, atol=5e-5, rtol=1e-3)
+
+
+def test_cached_regions_give_the_captions_of_the_photos_themselves(train, paml, data, tmp_path):
+    held_out = write_captions(tmp_path / "val", range(100, 112))
+    _, out, _ = train("--val-data", held_out, "--max-steps", 40, "--learning-rate", 5e-3)
+    from paml.evaluation.caption_metrics import CaptionScores
+
+    rows = list(map(json.loads, held_out.read_text().splitlines()))
+    captions = Captioner.load(tmp_path / "run").each(
+        [held_out.parent / r["image"] for r in rows], 5, 1
+    )
+    cider = CaptionScores(list(captions), [row["captions"] for row in rows]).ciders.mean()
+    assert 0 < cider == pytest.approx(figures(r"CIDEr ([\d.]+)", out)[1], rel=0.02)
+
+
+def test_fine_tuning_learns_words_that_the_model_did_not_know(train, data, tmp_path):
+    model, processor = tiny_captioner()
+    model.word_head.is_known[processor.tokenizer.convert_tokens_to_ids("square")] = False
+    save_model(model, processor, tmp_path / "start")
+    train("--max-steps", 40, "--learning-rate", 5e-3, init=tmp_path / "start")
+    assert "square" in Captioner.load(tmp_path / "run")(data.parent / "0.png")
+
+
+def test_a_new_model_takes_the_width_of_the_users_regions(train, data, tmp_path):
+    flags = "--task", "captioning", "--regions", data.parent / "regions", "--max-steps", 1
+    assert train(*flags, "--set", "num_hidden_layers=1", init=None)[0] == 0
+    model, _ = load_captioner(tmp_path / "run")
+    assert (model.detector, model.config.region_size, model.config.hidden_size) == (None, 16, 384)
+
+
+def test_what_cannot_run_is_refused(train, no_detector, tiny_folder, data, tmp_path):
+    regions = shutil.copytree(data.parent / "regions", tmp_path / "regions")
+    np.savez(regions / "7", features=np.ones((1, 9)), boxes=[[0, 0, 9, 9]])
+    for (status, _, err), cause in [
+        (train("--regions", regions), "Leave out --regions"),
+        (train(init=no_detector), "has no detector"),
+        (train("--regions", regions, init=no_detector), "7.npz: it has 9 features a region"),
+        (train("--augment"), "augment is for grounding"),
+        (train("--task", "scst", init=tiny_folder), "this is a grounding model"),
+        (train("--set", "num_stages=2"), "docs/captioner.md"),
+    ]:
+        assert status == 1 and cause in err.splitlines()[-1]
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_papers_recipes_have_its_epochs_and_batch():
+    recipes = {path.stem: load_recipe(path.stem) for path in RECIPES.glob("captioner-paper*")}
+    assert {recipe.task: recipe.epochs for recipe in recipes.values()} == dict(
+        zip(STAGES, (5, 10, 10), strict=True)
+    )
+    assert recipes["captioner-paper-pretraining"].batch_size == 256
