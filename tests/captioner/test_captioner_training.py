@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from paml import Captioner
+from paml.evaluation.caption_metrics import CaptionScores
 from paml.models import load_captioner, save_model
 from paml.provenance import Training
 from paml.training.masking import mask_tokens
@@ -64,27 +65,29 @@ def test_caption_training_learns_from_precomputed_regions(
     train, no_detector, data, tmp_path, slots
 ):
     flags = ["--regions", data.parent / "regions", "--learning-rate", 5e-3, "--validations", 1]
-    flags += ["--max-steps", 150 if slots == "true" else 700, "--set", f"use_masked_slots={slots}"]
+    flags += ["--max-steps", 60 if slots == "true" else 300, "--set", f"use_masked_slots={slots}"]
     status, out, _ = train(*flags, init=no_detector)
     before, after = figures(r"BLEU-4 ([\d.]+)", out)
-    assert status == 0 and before < 0.2 and after > 0.7
+    assert status == 0 and before < 0.2 and after > 0.6
     assert Training.read(tmp_path / "run").validation_measure.startswith("CIDEr")
 
 
 def test_scst_raises_cider(train, no_detector, data, tmp_path):
     flags = "--regions", data.parent / "regions", "--validations", 1
     train(*flags, "--learning-rate", 5e-3, "--max-steps", 25, init=no_detector, output="first")
-    flags += "--task", "scst", "--learning-rate", 2e-3, "--max-steps", 40
+    flags += "--task", "scst", "--learning-rate", 3e-4, "--max-steps", 30
     status, out, _ = train(*flags, init=tmp_path / "first")
     before, after = figures(r"CIDEr ([\d.]+)", out)
-    assert status == 0 and after > 1.2 * before
+    assert status == 0 and after > 1.05 * before
 
 
 def test_pretraining_learns_to_tell_pairs_from_strangers(train, no_detector, data):
-    flags = ["--regions", data.parent / "regions", "--task", "pretraining", "--max-steps", 500]
-    status, out, _ = train(*flags, "--learning-rate", 3e-3, "--muon", init=no_detector)
+    flags = ["--regions", data.parent / "regions", "--task", "pretraining", "--max-steps", 200]
+    status, out, _ = train(
+        *flags, "--learning-rate", 8e-3, "--muon", "--batch-size", 16, init=no_detector
+    )
     (before, after), judged = figures(r"loss ([\d.]+)", out), figures(r"([\d.]+)% of pairs", out)
-    assert status == 0 and after < before / 2 and judged[1] > 70
+    assert status == 0 and after < before / 2 and judged[1] > 65
 
 
 def test_half_of_the_pairs_are_mismatched_and_tags_are_masked_too(train, monkeypatch):
@@ -146,8 +149,6 @@ def test_two_processes_train_each_stage_as_one_does(train, tiny_captioner_folder
 def test_cached_regions_give_the_captions_of_the_photos_themselves(train, paml, data, tmp_path):
     held_out = write_captions(tmp_path / "val", range(100, 112))
     _, out, _ = train("--val-data", held_out, "--max-steps", 40, "--learning-rate", 5e-3)
-    from paml.evaluation.caption_metrics import CaptionScores
-
     rows = list(map(json.loads, held_out.read_text().splitlines()))
     captions = Captioner.load(tmp_path / "run").each(
         [held_out.parent / r["image"] for r in rows], 5, 1

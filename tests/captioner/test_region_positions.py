@@ -145,5 +145,5 @@ def test_only_the_sine_encoding_reads_the_masks(encoding):
     "wrong", [{"irpe_mode": "bias"}, {"irpe_on": "x"}, {"position_encoding": "relative"}]
 )
 def test_settings_with_no_meaning_are_refused(wrong):
-    with pytest.raises(ValueError, match="irpe_on|position_encoding"):
+    with pytest.raises(ValueError, match=r"irpe_on|position_encoding"):
         OscarConfig(**wrong)

@@ -27,6 +27,7 @@ class Refusal(Exception):
 @dataclass
 class Repo:
     private: bool = False
+    sdk: str | None = None  # a Space has one
     commits: dict[str, dict[str, bytes]] = field(default_factory=dict)
     refs: dict[str, str] = field(default_factory=dict)
 
@@ -111,6 +112,9 @@ class Handler(BaseHTTPRequestHandler):
         try:
             route, arguments = find_route(f"{self.command} {url.path}")
             self.server.requests.append(route)
+            repo = self.server.repos.get(arguments[0]) if arguments else None
+            if repo and bool(repo.sdk) != ("/spaces/" in url.path):
+                raise Refusal(404, "Repository not found", "RepoNotFound")
             if route == self.server.drop_before:
                 return
             reply = getattr(self, route)(*arguments)
@@ -157,8 +161,9 @@ class Handler(BaseHTTPRequestHandler):
         if repo_id in self.server.repos:
             raise Refusal(409, "You already created this model repo")
         private = asked.get("private") or asked.get("visibility") == "private"
-        self.server.repos[repo_id] = Repo(private)
-        return {"url": f"{self.server.url}/{repo_id}"}
+        self.server.repos[repo_id] = Repo(private, asked.get("sdk"))
+        kind = "spaces/" if asked.get("type") == "space" else ""
+        return {"url": f"{self.server.url}/{kind}{repo_id}"}
 
     def validate(self):
         data = ModelCard(json.loads(self.body)["content"]).data
@@ -251,6 +256,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def find_route(request):
+    """A Space has the same routes, and is kept under its id as a model is."""
+    request = request.replace("/api/spaces/", "/api/models/").replace(" /spaces/", " /")
     for route, pattern in ROUTES.items():
         if match := re.fullmatch(pattern, request):
             return route, [group and unquote(group) for group in match.groups()]

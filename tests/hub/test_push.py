@@ -14,7 +14,7 @@ import push_to_hub
 from paml import Grounder
 from paml.hub import staging
 from paml.models import save_model
-from support import run_python, tiny_model, tiny_processor
+from support import free_port, run_python, tiny_model, tiny_processor
 
 REPO_ID = "ada/finder"
 CLEAN_PROCESS = staging._run_as_stranger
@@ -297,3 +297,36 @@ def test_damaged_weights_are_not_uploaded(push, hub, model):
 def test_help_needs_no_torch():
     program = "import sys; sys.modules['torch'] = None; import push_to_hub; push_to_hub.main()"
     assert "--create-pr" in run_python("-c", program, "--help").stdout
+
+
+def test_a_captioner_is_checked_in_a_clean_process_and_published(hub, tiny_captioner_folder):
+    assert push_to_hub.main([str(tiny_captioner_folder), REPO_ID]) == 0
+    files = hub.repos[REPO_ID].files()
+    assert {"modeling_oscar.py", "processing_oscar.py", "model.safetensors"} <= files.keys()
+    assert ModelCard(files["README.md"].decode()).data.pipeline_tag == "image-to-text"
+
+
+def test_a_space_serves_the_page_from_its_own_files(hub, push, tmp_path):
+    assert push("--space")[0] == 0
+    repo = hub.repos[REPO_ID]
+    repo.edit({"paml/gone.py": b"", "notes.txt": b"mine"})
+    assert push("--space")[0] == 0
+    card = ModelCard(repo.files()["README.md"].decode())
+    assert (repo.sdk, card.data.sdk, card.data.app_file) == ("gradio", "gradio", "app.py")
+    assert "non-commercial" in card.text  # the shipped captioner goes along
+    assert "notes.txt" in repo.files() and "paml/gone.py" not in repo.files()
+
+    for name, content in repo.files().items():
+        (tmp_path / "space" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "space" / name).write_bytes(content)
+    script = """if True:
+        import runpy, sys, urllib.request, gradio
+        sys.modules.update(dict.fromkeys(["datasets", "accelerate", "matplotlib", "sklearn"]))
+        fetch = lambda page: print(urllib.request.urlopen(page.local_url + "config").read())
+        gradio.Blocks.block_thread = fetch
+        runpy.run_path("app.py")
+        print(sys.modules["paml"].__file__, sys.modules["modeling_paml"].__file__)
+    """
+    environment = {"GRADIO_SERVER_PORT": free_port(), "GRADIO_ANALYTICS_ENABLED": "False"}
+    out = run_python("-c", script, cwd=tmp_path / "space", env=environment).stdout
+    assert "Caption and ground" in out and out.splitlines()[-1].count(str(tmp_path / "space")) == 2

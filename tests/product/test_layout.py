@@ -36,7 +36,14 @@ def test_travelling_files_import_only_their_siblings_and_the_basics(package):
                 )
 
 
-@pytest.mark.parametrize("top", ["modeling_paml/modeling_paml.py", "processing/processing_paml.py"])
+@pytest.mark.parametrize(
+    "top",
+    [
+        f"{folder}/{folder.split('_')[0]}_{name}.py"
+        for folder in ALLOWED
+        for name in ("paml", "oscar")
+    ],
+)
 def test_a_top_file_imports_each_of_its_files_itself(top):
     """From a local folder, older versions of transformers copy only the direct imports."""
     path = ROOT / top

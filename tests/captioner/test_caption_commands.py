@@ -1,0 +1,162 @@
+"""`paml caption`, and evaluating and exporting a captioner."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+from PIL import Image
+from torch.testing import assert_close
+from transformers import OwlViTForObjectDetection
+
+from modeling_paml.boxes import iou_and_giou, to_xyxy
+from paml import Captioner
+from paml.evaluation.caption_metrics import CaptionScores
+from paml.example import example_photo
+from paml.export import export_hf
+from paml.models import save_model
+from paml.regions.detection import OwlVit
+from support import ROOT, tiny_captioner, write_captions
+
+STRANGER = """
+import json, sys
+
+sys.modules.update(dict.fromkeys(["paml", "modeling_paml", "processing", "datasets", "accelerate"]))
+from transformers import AutoModel, AutoProcessor
+
+source, photo = sys.argv[1:]
+for folder in (source, "saved-again"):
+    model = AutoModel.from_pretrained(folder, trust_remote_code=True)
+    processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
+    inputs = processor(images=[photo], return_tensors="pt")
+    print(*processor.batch_decode(model.generate(**inputs), skip_special_tokens=True))
+    if folder == source:
+        model.save_pretrained("saved-again")
+        processor.save_pretrained("saved-again")
+"""
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Captioner.load(device="cpu")
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda _: None)  # METEOR takes long to start
+    return write_captions(tmp_path / "data", range(5))
+
+
+def test_captions_come_in_order_as_text_and_as_json(paml, tiny_captioner_folder, data):
+    photos = [str(data.parent / f"{n}.png") for n in (3, 1)]
+    expected = list(Captioner.load(tiny_captioner_folder).each(photos))
+    _, out, _ = paml("caption", *photos, "--model", tiny_captioner_folder, "--json")
+    assert json.loads(out) == [
+        {"image": p, "caption": c} for p, c in zip(photos, expected, strict=True)
+    ]
+    assert paml("caption", photos[0], "--model", tiny_captioner_folder)[1] == f"{expected[0]}\n"
+
+
+def test_precomputed_regions_serve_caption_and_evaluate(paml, data, tmp_path):
+    save_model(*tiny_captioner(has_detector=False), tmp_path / "model")
+    flags = "--model", tmp_path / "model", "--regions", data.parent / "regions"
+    _, caption, _ = paml("caption", data.parent / "0.png", *flags)
+    assert paml("evaluate", "--data", data, *flags, "--save-predictions", tmp_path / "out")[0] == 0
+    assert json.loads((tmp_path / "out").read_text().splitlines()[0])["caption"] == caption.strip()
+    status, _, err = paml("caption", data.parent / "0.png", *flags[:2])
+    assert status == 1 and "--regions" in err
+
+
+def test_each_command_names_the_other_kind_of_model(paml, tiny_folder, tiny_captioner_folder, data):
+    photo = data.parent / "0.png"
+    for (status, out, err), cause in [
+        (paml("caption", photo, "--model", tiny_folder), "this is a grounding model"),
+        (paml("ground", photo, "dog", "--model", tiny_captioner_folder), "this is a captioner"),
+        (
+            paml(
+                "export", "--format", "onnx", photo.parent / "x", "--model", tiny_captioner_folder
+            ),
+            "a captioner",
+        ),
+        (paml("caption", photo, data), "captions.jsonl: not an image"),
+        (paml("caption", photo, "--out", photo), "the photo itself"),
+    ]:
+        assert (status, out) == (1, "") and cause in err
+
+
+def test_results_go_from_evaluation_to_the_card(paml, tiny_captioner_folder, data, tmp_path):
+    model = shutil.copytree(tiny_captioner_folder, tmp_path / "model")
+    _, out, err = paml("evaluate", "--data", data, "--model", model, "--json", "--batch-size", 2)
+    result, rows = json.loads(out), list(map(json.loads, data.read_text().splitlines()))
+    captions = Captioner.load(model).each(data.parent / row["image"] for row in rows)
+    scores = CaptionScores(list(captions), [row["captions"] for row in rows])
+    assert (result["count"], result["meteor"], result["spice"]) == (5, None, None)
+    assert result["cider"] == round(scores.ciders.mean(), 2)
+    assert 0 < result["rouge_l"] == round(scores.rouges.mean(), 4)
+    assert "no METEOR: it needs Java" in err and "no SPICE" in err
+
+    assert paml("export", "--model", model, tmp_path / "export")[0] == 0
+    card = ModelCard.load(tmp_path / "export" / "README.md")
+    assert card.data.pipeline_tag == "image-to-text"
+    figures = {each.metric_type: each.metric_value for each in card.data.eval_results}
+    assert figures == {name: result[name] for name in ("bleu_4", "cider", "rouge_l")}
+    assert f"| {result['rouge_l']} |" in card.text and "iRPE on QKV" in card.text
+
+
+def test_a_captioner_of_format_1_gives_its_captions():
+    """Every release must pass this. Never write the stored files again."""
+    stored = ROOT / "tests" / "stored" / "captioner-1"
+    expected = json.loads((stored / "expected.json").read_text())
+    assert list(Captioner.load(stored).each(stored / name for name in expected)) == [
+        *expected.values()
+    ]
+
+
+def test_the_detector_gives_owl_vits_own_boxes_and_scores(shipped):
+    detector, tags = shipped.model.detector, shipped.model.config.tags
+    pixel_values = shipped.processor(example_photo())["pixel_values"]
+    owl = OwlViTForObjectDetection.from_pretrained(OwlVit().folder)
+    with torch.no_grad():
+        grid = owl.image_embedder(pixel_values, interpolate_pos_encoding=True)[0]
+        boxes = to_xyxy(owl.box_predictor(grid.flatten(1, 2), grid, True))[0].clamp(0, 1)
+        logits = owl.class_predictor(grid.flatten(1, 2), detector.tag_embeddings[None])[0][0]
+    found = detector(pixel_values, 16)
+    corners = to_xyxy(found.boxes_cxcywh[0])
+    patches = torch.cdist(corners, boxes).argmin(-1)
+    assert_close(corners, boxes[patches], atol=1e-4, rtol=0)
+    assert_close(found.scores[0], logits[patches, found.tags[0]].sigmoid(), atol=1e-3, rtol=0)
+    assert found.scores[0, 0] == pytest.approx(logits.max().sigmoid().item(), abs=1e-3)
+    assert iou_and_giou(corners[:, None], corners)[0].fill_diagonal_(0).max() <= 0.8
+    assert {"woman", "flag"} <= {tags[tag] for tag in found.tags[0]}
+
+
+def test_the_shipped_captioner_describes_and_grounds_a_photo(paml, shipped, tmp_path):
+    _, out, _ = paml("caption", "example", "--json", "--out", tmp_path / "boxes.png")
+    [record] = json.loads(out)
+    assert {"woman", "man"} & set(record["caption"].split())
+    assert record["phrases"] and all(
+        row["phrase"] in record["caption"] for row in record["phrases"]
+    )
+    assert Image.open(tmp_path / "boxes.png").height > 512
+    assert shipped(Image.new("RGB", (1, 1)))
+
+
+def test_the_export_captions_where_the_project_cannot_be_imported(shipped, tmp_path):
+    export_hf("shipped-captioner", tmp_path / "export")
+    python = os.environ.get("PAML_BARE_PYTHON", sys.executable)
+    result = subprocess.run(
+        [python, "-I", "-c", STRANGER, tmp_path / "export", example_photo()],
+        cwd=tmp_path,
+        env={**os.environ, "HF_HOME": str(tmp_path / "home"), "HF_HUB_OFFLINE": "1"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.splitlines() == [shipped(example_photo())] * 2
+    card = ModelCard.load(tmp_path / "export" / "README.md")
+    assert "non-commercial" in card.text and card.data.eval_results

@@ -1,0 +1,211 @@
+"""`paml label`: its three formats, bad files, and a run that is killed."""
+
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import supervision
+from PIL import Image
+from pycocotools.coco import COCO
+
+from paml import Grounder, load_corpus
+from paml.inference.torch_grounder import TorchGrounder
+from paml.models import save_model
+from support import ROOT, free_port, run_python, squares, tiny_model, tiny_processor
+
+PHRASES = ["the red square", '<b>"dog"</b>: $x$ ../é']
+NAMES = [" 0.png", "1.png", "1.jpg", "a/1.png", "a/b/<i>'$x$'.png", "a_1.png", "turned.jpg"]
+KILLED = """
+import os, signal, sys
+from paml.cli import main
+from paml.labelling.progress import Progress
+
+add, calls = Progress.add, []
+
+def add_then_die(progress, entries):
+    add(progress, entries)
+    if len(calls) == 1:
+        os.truncate(progress.own_part, progress.own_part.stat().st_size - 9)
+        os.kill(os.getpid(), signal.SIGKILL)
+    calls.append(entries)
+
+Progress.add = add_then_die
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = tmp_path / "photos"
+    for seed, name in enumerate(NAMES):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        exif = Image.Exif()
+        exif[274] = 6 if name == "turned.jpg" else 1
+        squares(seed, (96 + 20 * seed, 64))[0].save(folder / name, exif=exif)
+    return folder
+
+
+@pytest.fixture
+def label(paml, photos, tiny_folder, tmp_path):
+    def run(out, *flags, phrases=PHRASES, model=tiny_folder):
+        return paml("label", photos, *phrases, "--model", model, "--out", tmp_path / out, *flags)
+
+    return run
+
+
+@pytest.fixture
+def expected(photos, tiny_folder):
+    ground = Grounder.load(tiny_folder)
+    return {name: [row["box"] for row in ground(photos / name, PHRASES)] for name in NAMES}
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """Grows by one for each photo that the model is given."""
+    photos, encode = [], TorchGrounder._encode
+    monkeypatch.setattr(
+        TorchGrounder, "_encode", lambda s, own: photos.extend(own) or encode(s, own)
+    )
+    return photos
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def same(found, expected):
+    return np.allclose(found, expected, atol=0.02) and np.shape(found) == np.shape(expected)
+
+
+@pytest.mark.parametrize("out", ["out/labels.jsonl", "out/labels.json", "photos/labels.jsonl"])
+def test_training_reads_back_the_boxes_that_ground_gives(label, expected, photos, tmp_path, out):
+    assert label(out)[1].endswith("14 model-labelled boxes on 7 photos\n")
+    corpus = load_corpus(tmp_path / out)
+    assert "model-labelled" in corpus.describe() and corpus.column("phrase") == PHRASES * 7
+    for name, boxes in expected.items():
+        assert same(
+            [row["box"] for row in corpus.rows if row["image"] == str(photos / name)], boxes
+        )
+    assert str(tmp_path.parent) not in (tmp_path / out).read_text("utf-8")
+
+
+def test_coco_loads_in_pycocotools_and_supervision(label, expected, photos, tmp_path):
+    label("labels.json")
+    coco = COCO(tmp_path / "labels.json")
+    assert [category["name"] for category in coco.cats.values()] == PHRASES
+    for number, image in coco.imgs.items():
+        boxes = [[x, y, x + w, y + h] for x, y, w, h in (a["bbox"] for a in coco.imgToAnns[number])]
+        assert same(boxes, expected[image["file_name"]])
+    dataset = supervision.DetectionDataset.from_coco(str(photos), str(tmp_path / "labels.json"))
+    assert len(coco.imgs) == len(dataset) == 7
+    for path, found in dataset.annotations.items():
+        assert same(found.xyxy, expected[os.path.relpath(path, photos)])
+
+
+def test_yolo_loads_in_supervision_and_is_not_labelled_in_turn(label, expected, photos):
+    assert label("photos/yolo", "--format", "yolo")[0] == 0
+    parts = (str(photos / "yolo" / name) for name in ("images", "labels", "data.yaml"))
+    dataset = supervision.DetectionDataset.from_yolo(*parts)
+    assert dataset.classes == PHRASES and len(dataset) == 7
+    for path, found in dataset.annotations.items():
+        name = os.path.relpath(os.path.realpath(path), photos).removeprefix("yolo/images/")
+        assert found.class_id.tolist() == [0, 1]
+        assert np.allclose(found.xyxy, expected[name], atol=0.51)  # it may round to whole pixels
+    assert Image.open(photos / "yolo/images/turned.jpg").size == (64, 216)
+    assert "on 7 photos" in label("photos/yolo", "--format", "yolo", "--threshold", 1)[1]
+    assert not (photos / "yolo/labels/turned.txt").read_text()
+    assert "on 7 photos" in label("other.jsonl")[1]
+
+
+def test_unreadable_files_are_listed_and_tried_again(label, photos, tmp_path):
+    whole = (photos / "1.jpg").read_bytes()
+    for name, content in {"empty.png": b"", "cut.jpg": whole[:700], "text.jpg": b"no"}.items():
+        (photos / name).write_bytes(content)
+    (photos / "gone.jpg").symlink_to("later")
+    (photos / "loop").symlink_to(photos)
+    os.mkfifo(photos / "pipe.jpg")
+    (photos / "notes.txt").touch()
+    (photos / os.fsdecode(b"\xff.jpg")).write_bytes(whole)
+    status, out, err = label("labels.jsonl")
+    assert status == 0 and out.endswith("on 7 photos, 6 unreadable\n")
+    assert err.count("unreadable: ") == 6 and "empty.png: the file is empty" in err
+    (photos / "later").write_bytes(whole)
+    assert label("labels.jsonl")[1].endswith("on 8 photos, 5 unreadable\n")
+
+
+def test_a_killed_run_resumes_with_every_photo_once(label, photos, tiny_folder, tmp_path, encoded):
+    label("unbroken.jsonl", "--batch-size", 2)
+    flags = "--model", tiny_folder, "--batch-size", 2, "--out", tmp_path / "labels.jsonl"
+    killed = run_python("-c", KILLED, "label", photos, *PHRASES, *flags, check=False)
+    assert killed.returncode == -signal.SIGKILL and not (tmp_path / "labels.jsonl").exists()
+
+    save_model(tiny_model(1), tiny_processor(), tmp_path / "other")
+    for (status, _, err), cause in [
+        (label("labels.jsonl", phrases=PHRASES[::-1]), "begun with other phrases"),
+        (label("labels.jsonl", model=tmp_path / "other"), "begun with another model"),
+    ]:
+        assert status == 1 and cause in err
+    encoded.clear()
+    assert label("labels.jsonl", "--batch-size", 2)[0] == 0 and len(encoded) == 4
+    resumed, unbroken = rows_of(tmp_path / "labels.jsonl"), rows_of(tmp_path / "unbroken.jsonl")
+    assert resumed == [row | {"score": pytest.approx(row["score"], abs=2e-6)} for row in unbroken]
+
+
+def test_running_again_does_only_what_is_new(label, photos, tmp_path, encoded):
+    label("labels.jsonl")
+    scores = sorted(row["score"] for row in rows_of(tmp_path / "labels.jsonl"))
+    assert "6 model-labelled boxes" in label("labels.jsonl", "--threshold", scores[8])[1]
+    assert len(encoded) == 7
+    squares(50)[0].save(photos / "new.png")
+    squares(51)[0].save(photos / "1.png")
+    (photos / "1.jpg").unlink()
+    assert "on 7 photos" in label("labels.jsonl")[1] and len(encoded) == 9
+    label("fresh.jsonl")
+    boxes = ([row["box"] for row in rows_of(tmp_path / f"{n}.jsonl")] for n in ("labels", "fresh"))
+    assert same(*boxes)
+
+
+def test_corrections_and_other_files_are_never_overwritten(label, tmp_path):
+    label("labels.jsonl")
+    for name, cause in [("labels.jsonl", "was changed since"), ("mine.jsonl", "already exists")]:
+        (tmp_path / name).write_text("corrected")
+        status, _, err = label(name)
+        assert status == 1 and cause in err and (tmp_path / name).read_text() == "corrected"
+    assert label("photos/a", "--format", "yolo")[0] == 1
+    (tmp_path / "labels.jsonl").unlink()
+    assert label("labels.jsonl", phrases=["dog"])[0] == 0
+
+
+def test_two_processes_share_the_folder(label, photos, tiny_folder, tmp_path):
+    label("one.jsonl", "--batch-size", 2)
+    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
+    launcher += ["--main_process_port", free_port(), "-m", "paml", "label", photos, *PHRASES]
+    flags = "--model", tiny_folder, "--batch-size", 2, "--out", tmp_path / "two.jsonl"
+    done = run_python(*launcher, *flags, "--device", "cpu")
+    assert done.stdout.count("on 7 photos") == 1
+    parts = (tmp_path / ".two.jsonl.progress").glob("*.jsonl")
+    assert sorted(len(rows_of(part)) for part in parts) == [3, 4]
+    assert rows_of(tmp_path / "two.jsonl") == rows_of(tmp_path / "one.jsonl")
+
+
+def test_what_cannot_run_is_refused_before_anything_is_written(label, photos, tmp_path):
+    outcomes = [
+        (label("labels.txt"), "pass --format"),
+        (label("labels.jsonl", phrases=["dog", " "]), "phrase 2 is empty"),
+        (label("photos", "--format", "coco"), "this is a folder"),
+    ]
+    shutil.rmtree(photos)
+    outcomes.append((label("labels.jsonl"), "no such folder"))
+    for (status, _, err), cause in outcomes:
+        assert status == 1 and cause in err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "labels.json"])
+def test_label_files_of_format_1_are_read(name):
+    """Every release must pass this. Never write the stored files again."""
+    corpus = load_corpus(ROOT / "tests" / "stored" / "labels-1" / name)
+    assert corpus.describe() == f"{name} (model-labelled): 6 phrases on 6 photos"
