@@ -20,8 +20,8 @@ with requiring_extras():
     from tqdm import tqdm
     from transformers import BatchFeature
 
+    from paml.batching import prefetch
     from paml.corpora import mix
-    from paml.prefetching import prefetch
     from paml.provenance import Training
     from paml.training.checkpoints import RunFolder, RunState
     from paml.training.figures import Figures

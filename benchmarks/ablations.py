@@ -59,6 +59,7 @@ ROWS = {
     "Ours: no text shortcut": off("use_text_shortcut"),
     "Ours: no adapter": "--set num_adapter_layers=0",
     "Ours: no sine positions on f_v": off("use_absolute_positions"),
+    "Ours: with the instance picker": "--set use_instance_picker=true",
     "Ours: AdamW at 1e-3 for Muon": "--no-muon --learning-rate 1e-3",
     "Ours: with generated rows": "--expressions 12 --absent-phrases 1",
 }

@@ -70,6 +70,7 @@ class OscarConfig(PreTrainedConfig):
         self.auto_map = {
             "AutoConfig": "configuration_oscar.OscarConfig",
             "AutoModel": "modeling_oscar.OscarModel",
+            "AutoModelForImageTextToText": "modeling_oscar.OscarModel",
         }
 
 

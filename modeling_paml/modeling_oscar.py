@@ -1,6 +1,9 @@
 """Oscar with position encodings (Liu, Delany and McKeever): a photo to a caption."""
 
+import inspect
+import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -14,7 +17,7 @@ from .attention import per_phrase, photo_of_each
 from .configuration_oscar import OscarConfig
 from .detector import RegionDetector, Regions
 from .oscar_parts import RegionEmbeddings, WordEmbeddings, WordHead
-from .search import beam_search, search
+from .search import beam_search, best, draw, search
 from .stream import Memory, Stream
 
 # isort: split
@@ -128,6 +131,8 @@ class OscarModel(PreTrainedModel):
         is_masked: bool = False,
         match_labels: Tensor | None = None,
         return_dict: bool | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         **photos: Tensor,
     ) -> OscarOutput | tuple[Any, ...]:
         """Score each caption on the photo that `photo_index` names. `photos` are `embed_photos`'.
@@ -137,6 +142,8 @@ class OscarModel(PreTrainedModel):
         match_labels: for pre-training, whether each caption is its photo's. All tokens then see one
             another, and `labels` go on through the tags.
         """
+        if output_attentions or output_hidden_states:
+            raise ValueError("this model gives neither its attentions nor its hidden states")
         context = self.embed_photos(**photos)
         index = photo_of_each(input_ids, len(context.mask), photo_index)
         mask = input_ids != self.config.pad_token_id if attention_mask is None else attention_mask
@@ -151,6 +158,8 @@ class OscarModel(PreTrainedModel):
             return output.to_tuple() if return_dict is False else output
 
         wanted = (labels != IGNORED) & self.word_head.is_known[labels.clamp(min=0)]
+        if self.training and (labels[~wanted] != IGNORED).any():
+            warnings.warn("words that are new to the model need model.add_words", stacklevel=2)
         match_logits = None
         if match_labels is not None:
             states, match_logits = self._pretrain(input_ids, mask, wanted, context, index)
@@ -171,11 +180,16 @@ class OscarModel(PreTrainedModel):
     @torch.no_grad()
     def generate(
         self,
-        max_new_tokens: int = 20,
+        pixel_values: Tensor | None = None,
+        *,
+        max_new_tokens: int | None = None,
+        max_length: int = 21,
         num_beams: int | None = None,
+        length_penalty: float = 1.0,
         do_sample: bool = False,
         temperature: float = 1.0,
-        length_penalty: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
         num_return_sequences: int = 1,
         use_cache: bool = True,
         **photos: Tensor,
@@ -184,12 +198,15 @@ class OscarModel(PreTrainedModel):
 
         `num_beams` is 5 by default, as in the paper. 1 is greedy, and the default for sampling.
         """
-        config, context = self.config, self.embed_photos(**photos)
+        if unknown := photos.keys() - inspect.signature(self.embed_photos).parameters.keys():
+            raise ValueError(f"this model's generate does not take {', '.join(sorted(unknown))}")
         beams = (1 if do_sample else 5) if num_beams is None else num_beams
-        if min(beams, max_new_tokens, num_return_sequences) < 1 or not temperature > 0:
+        steps = max_length - 1 if max_new_tokens is None else max_new_tokens
+        if min(beams, steps, num_return_sequences) < 1 or (do_sample and not temperature > 0):
             raise ValueError("the numbers of beams, tokens, sequences and the temperature exceed 0")
         if beams > 1 if do_sample else num_return_sequences > beams:
             raise ValueError("sampling takes one beam, and a search gives one sequence a beam")
+        config, context = self.config, self.embed_photos(pixel_values, **photos)
         known, score = self.word_head.scorer(self.embeddings.words.weight)
         # The search counts in places of `known`, which is followed here by [CLS] and padding.
         ids = torch.cat([known, known.new_tensor([config.cls_token_id, config.pad_token_id])])
@@ -210,14 +227,23 @@ class OscarModel(PreTrainedModel):
             return logits.log_softmax(-1)
 
         rows = torch.arange(len(context.mask), device=known.device)
-        limits = end, len(known) + 1, min(max_new_tokens, config.max_caption_length - 1)
+        limits = end, len(known) + 1, min(steps, config.max_caption_length - 1)
         if beams > 1:
             first = torch.full_like(rows[:, None], len(known))
             found = beam_search(step, first, beams, *limits, length_penalty)
             return ids[found[:, :num_return_sequences].flatten(0, 1)]
         rows = rows.repeat_interleave(num_return_sequences)
         first = torch.full_like(rows[:, None], len(known))
-        return ids[search(step, first, rows, *limits, temperature if do_sample else None)]
+        sample = partial(draw, temperature=temperature, top_k=top_k, top_p=top_p)
+        return ids[search(step, first, rows, *limits, sample if do_sample else best)]
+
+    def add_words(self, token_ids: Tensor) -> None:
+        """Let the model write these tokens too. Pass those of all training captions."""
+        config = self.config
+        counts = token_ids.flatten().bincount(minlength=config.vocab_size)
+        counts[[config.pad_token_id, config.cls_token_id, config.mask_token_id]] = 0
+        counts[config.sep_token_id].clamp_(min=1)
+        self.word_head.meet(counts.to(self.device))
 
     def get_input_embeddings(self) -> nn.Module:
         return self.embeddings.words

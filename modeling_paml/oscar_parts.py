@@ -42,6 +42,8 @@ class RegionEmbeddings(nn.Module):
         self, features: Tensor, boxes_cxcywh: Tensor, mask: Tensor, masks: Tensor | None
     ) -> Tensor:
         size, dtype = self.projection.in_features - 6, self.projection.weight.dtype
+        if not features.shape[-1]:  # no photo has a region
+            features = F.pad(features, (0, size))
         if features.shape[-1] != size:
             raise ValueError(f"the model takes {size} features a region, not {features.shape[-1]}")
         features = F.layer_norm(features.float(), (size,))  # detectors differ in their scale

@@ -10,6 +10,20 @@ from torch import Tensor
 Step = Callable[[Tensor, Tensor], Tensor]
 
 
+def best(scores: Tensor) -> Tensor:
+    return scores.argmax(-1)
+
+
+def draw(scores: Tensor, temperature: float, top_k: int | None, top_p: float | None) -> Tensor:
+    chances = (scores / temperature).softmax(-1)
+    if not top_k and top_p is None:
+        return chances.multinomial(1)[:, 0]
+    chances, tokens = chances.topk(min(top_k or chances.shape[1], chances.shape[1]))
+    if top_p is not None:  # the fewest tokens that hold this share
+        chances = chances * (chances.cumsum(-1) - chances <= top_p * chances.sum(-1, keepdim=True))
+    return tokens.gather(1, chances.multinomial(1))[:, 0]
+
+
 def search(
     step: Step,
     first: Tensor,
@@ -17,15 +31,12 @@ def search(
     end: int,
     padding: int,
     max_new_tokens: int,
-    temperature: float | None,
+    choose: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """Extend `first`, (captions, 1), by the best token, or with a `temperature` by a random one."""
+    """Extend `first`, (captions, 1), by the tokens that `choose` takes from their scores."""
     captions, open_rows = first, torch.arange(len(first), device=first.device)
     for _ in range(max_new_tokens):
-        scores = step(captions[open_rows], rows)
-        if temperature is not None:  # the Gumbel-max trick
-            scores = scores / temperature - torch.rand_like(scores).log().neg().log()
-        chosen = scores.argmax(-1)
+        chosen = choose(step(captions[open_rows], rows))
         column = torch.full_like(first, padding).index_copy(0, open_rows, chosen[:, None])
         captions = torch.cat([captions, column], 1)
         rows = (chosen != end).nonzero()[:, 0]
@@ -56,14 +67,14 @@ def beam_search(
     lengths, is_open, rows = torch.zeros_like(totals), totals.isfinite(), photos
     for _ in range(max_new_tokens):
         scores = step(captions[is_open], rows)
-        best, tokens = scores.topk(min(beams, scores.shape[1]))
-        gains = totals.new_full((*totals.shape, best.shape[1]), -torch.inf)
+        top, tokens = scores.topk(min(beams, scores.shape[1]))
+        gains = totals.new_full((*totals.shape, top.shape[1]), -torch.inf)
         gains[..., 0] = 0  # a finished caption goes on in one way, with padding
         choices = torch.full_like(gains, padding, dtype=torch.long)
-        gains[is_open], choices[is_open] = best, tokens
+        gains[is_open], choices[is_open] = top, tokens
 
         totals, places = (totals[..., None] + gains).flatten(1).topk(beams)
-        chosen, parents = choices.flatten(1).gather(1, places), places // best.shape[1]
+        chosen, parents = choices.flatten(1).gather(1, places), places // top.shape[1]
         origin = photos[:, None], parents
         captions = torch.cat([captions[origin], chosen[..., None]], -1)
         lengths = (lengths + is_open)[origin]

@@ -21,6 +21,13 @@ def weights_digest(module: "nn.Module") -> str:
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
+def settings_of(model: Any, processor: Any) -> Any:
+    """What decides a model's answers besides its weights. An upgrade of transformers keeps it."""
+    config = {name: getattr(model.config, name) for name in type(model.config).__annotations__}
+    own = {name: value for name, value in config.items() if not name.endswith("_config")}
+    return own, json.loads(processor.to_json_string())
+
+
 def file_digest(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import PamlError
 
@@ -25,6 +26,11 @@ def locate(name: str | Path | None) -> Path:
     if name in NICKNAMES and not Path(name).is_dir():
         return NICKNAMES[str(name)]
     return model_folder(name)
+
+
+def public_name(name: Any) -> Any:
+    """A folder goes by its last part alone. The rest would describe the author's machine."""
+    return Path(name).resolve().name if isinstance(name, str) and Path(name).is_dir() else name
 
 
 def is_captioner(folder: Path) -> bool:

@@ -99,7 +99,7 @@ def contact_sheet(pictures: Sequence[Image.Image], columns: int = 4) -> Image.Im
     return sheet
 
 
-def check_picture_name(path: str | Path, photos: Sequence[Path] = ()) -> None:
+def check_picture_name(path: str | Path, photos: Sequence[str | Path] = ()) -> None:
     if Image.registered_extensions().get(Path(path).suffix.lower()) not in Image.SAVE:
         raise PamlError(f"{path}: not a picture's file name. End it in .png or .jpg.")
     if Path(path).exists() and any(map(Path(path).samefile, photos)):

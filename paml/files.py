@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,22 +50,26 @@ def atomic_folder(path: str | Path) -> Iterator[Path]:
             partial.replace(path)
 
 
-@contextmanager
-def atomic_replace(path: Path) -> Iterator[Path]:
-    """Yield a temporary path for a file or a folder, which takes the place of whatever is there."""
-    with _partial(path) as partial, _partial(path) as previous:
-        yield partial
-        if partial.is_file():
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-        if path.is_dir() or (path.exists() and partial.is_dir()):
-            path.replace(previous)
-        partial.replace(path)
-
-
 def write_json(path: str | Path, value: Any) -> None:
     with atomic_write(path) as partial:
         partial.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def write_json_lines(path: Path, records: Iterable[Any]) -> None:
+    with atomic_write(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+        for record in records:
+            text = json.dumps(record, ensure_ascii=False)
+            # Some tools end a line on any of Unicode's separators.
+            print(text if len(text.splitlines()) == 1 else json.dumps(record), file=file)
+
+
+def stamp(path: str | Path) -> list[int]:
+    """A file's size and time of change, which show cheaply whether it is still the same."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
 
 
 def read_versioned(

@@ -110,6 +110,10 @@ def choose_preset(presets: dict[str, Any], name: str, changes: dict[str, Any], c
     own = {name: value for name, value in changes.items() if name in vars(preset)}
     settings = {name: value for name, value in changes.items() if name not in own}
     check_settings(settings, config)
+    for name, value in own.items():
+        kind = str if (default := getattr(preset, name)) is None else type(default)
+        if value is not None and type(value) is not kind:
+            raise PamlError(f"the model's {name} must be {kind.__name__}, not {value!r}")
     for side in ("vision", "text"):
         if f"{side}_backbone" in own:  # the preset's revision belongs to another repository
             own.setdefault(f"{side}_revision", None)

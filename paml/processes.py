@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+WORLD_SIZES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
+
 Item = TypeVar("Item")
 
 
@@ -35,7 +37,7 @@ class Processes:
 @contextmanager
 def launched_processes(device: str | None) -> Iterator[Processes]:
     """Join the other processes, if there are any. Each takes a GPU of its own."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if all(int(os.environ.get(name, "1")) == 1 for name in WORLD_SIZES):
         yield Processes(device)
         return
     import torch  # late, since one process needs neither of these

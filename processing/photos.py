@@ -78,6 +78,8 @@ def _naming_faults(name: str) -> Iterator[None]:
         raise PamlError(f"{name}: {cause}") from None
     except ValueError as error:
         raise PamlError(f"{name}: {error}") from None
+    except Exception as error:  # Pillow's decoders raise all sorts on a damaged file
+        raise PamlError(f"{name}: damaged ({error})") from None
 
 
 def _check_size(width: int, height: int) -> None:

@@ -1,7 +1,8 @@
 """Photos or their regions, and captions, to the captioner's inputs, and its tokens to text."""
 
 import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .fitting import Size
 from .image_processing_paml import PamlImageProcessor
 from .photos import as_photo_list, load_photo
 from .phrases import Phrases, pad, per_photo
-from .regions import check_regions
+from .regions import CheckedRegions, check_regions
 
 MASK_SIZE = 32
 
@@ -42,6 +43,7 @@ class OscarProcessor(ProcessorMixin):
         text: Phrases | None = None,
         regions: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
         return_tensors: str | None = "pt",
+        padding: Any = True,
     ) -> BatchFeature:
         """Prepare a batch for `generate`, or with `text`, for training.
 
@@ -50,13 +52,19 @@ class OscarProcessor(ProcessorMixin):
             caption for each photo.
         regions: for each photo, its `features`, pixel xyxy `boxes`, and optionally `tags` and
             `masks`. They take the detector's place.
+        padding: taken for the sake of other processors' habits; captions are always padded.
         """
         photos = as_photo_list(images)
         if regions is None:
             inputs = {**self.image_processor(photos)}
         else:
             sizes = [load_photo(photo).size[::-1] for photo in photos]
-            inputs = self.encode_regions([regions] if hasattr(regions, "keys") else regions, sizes)  # type: ignore[arg-type]
+            given: list[Any] = [regions] if isinstance(regions, Mapping) else list(regions)
+            if len(given) != len(photos):
+                raise PamlError(
+                    f"{len(photos)} photos need as many sets of regions, not {len(given)}"
+                )
+            inputs = self.encode_regions(given, sizes)
         if text is not None:
             inputs |= self.encode_captions(per_photo(text, len(photos)))
         if return_tensors == "np":
@@ -67,38 +75,39 @@ class OscarProcessor(ProcessorMixin):
         rows = self.tokenize([caption for group in captions for caption in group])
         padded = pad(rows, self.tokenizer.pad_token_id)
         ids, mask = (torch.from_numpy(array) for array in padded.values())
-        labels = ids.masked_fill(mask == 0, -100)
+        labels = ids.masked_fill((mask == 0) | (ids == self.tokenizer.unk_token_id), -100)
         labels[:, 0] = -100
         index = torch.tensor([i for i, group in enumerate(captions) for _ in group])
         return {"input_ids": ids, "attention_mask": mask, "labels": labels, "photo_index": index}
 
     def tokenize(self, captions: Sequence[str]) -> list[list[int]]:
         """A last full stop is dropped. A long caption is cut, and so has no [SEP] to end on."""
-        return [row[: self.max_length] for row in self._encode([c.rstrip(". ") for c in captions])]
+        rows = self._encode([caption.rstrip(". ") for caption in captions])
+        if cut := sum(len(row) > self.max_length for row in rows):
+            message = f"{cut:,} of {len(rows):,} captions are cut to {self.max_length} tokens"
+            warnings.warn(message, stacklevel=2)
+        return [row[: self.max_length] for row in rows]
 
     def encode_regions(
-        self, regions: Sequence[Mapping[str, Any]], sizes: Sequence[Size]
+        self, regions: Iterable[Mapping[str, Any]], sizes: Sequence[Size]
     ) -> dict[str, Tensor]:
         """Keep each photo's first `max_regions`. `sizes` are the photos' heights and widths."""
-        if len(regions) != len(sizes):
-            raise PamlError(f"{len(sizes)} photos need as many sets of regions, not {len(regions)}")
-        checked = list(map(check_regions, regions, sizes))
-        widths = {each.features.shape[1] for each in checked}
+        kept = [self._reduce(own, size) for own, size in zip(regions, sizes, strict=True)]
+        widths = {each.features.shape[1] for each in kept if len(each.features)}
         if len(widths) > 1:
             raise PamlError(f"the photos' regions differ in their numbers of features: {widths}")
-        shape = len(checked), min(self.max_regions, max(1, *(len(c.boxes_xyxy) for c in checked)))
-        features, boxes = torch.zeros(*shape, widths.pop()), torch.zeros(*shape, 4)
+        shape = len(kept), max(1, *(len(each.features) for each in kept))
+        features, boxes = torch.zeros(*shape, max(widths, default=0)), torch.zeros(*shape, 4)
         mask, shapes = torch.zeros(shape, dtype=torch.bool), torch.zeros(*shape, *[MASK_SIZE] * 2)
-        for photo, (each, size) in enumerate(zip(checked, sizes, strict=True)):
-            kept = slice(min(shape[1], len(each.boxes_xyxy)))
-            boxes_cxcywh = self.image_processor.from_pixels(each.boxes_xyxy[kept], size)
-            features[photo, kept] = torch.from_numpy(each.features[kept])
-            boxes[photo, kept], mask[photo, kept] = torch.from_numpy(boxes_cxcywh), True
-            for region, outline in enumerate([] if each.masks is None else each.masks[kept]):
-                outline = torch.from_numpy(outline.astype(np.float32))[None]
-                shapes[photo, region] = F.adaptive_avg_pool2d(outline, MASK_SIZE)[0]
+        for photo, (each, size) in enumerate(zip(kept, sizes, strict=True)):
+            if count := len(each.features):
+                boxes_cxcywh = self.image_processor.from_pixels(each.boxes_xyxy, size)
+                features[photo, :count] = torch.from_numpy(each.features)
+                boxes[photo, :count], mask[photo, :count] = torch.from_numpy(boxes_cxcywh), True
+                if each.masks is not None:
+                    shapes[photo, :count] = torch.from_numpy(each.masks)
 
-        tags = self._encode([" ".join(each.tags[: shape[1]]) for each in checked])
+        tags = self._encode([" ".join(each.tags) for each in kept])
         tags = [[*row[1:-1][: self.max_tag_length - 1], row[-1]] for row in tags]
         inputs = {
             "region_features": features,
@@ -108,15 +117,26 @@ class OscarProcessor(ProcessorMixin):
         }
         return inputs | {"region_shapes": shapes} if shapes.any() else inputs
 
-    def decode(self, token_ids: Any, skip_special_tokens: bool = True) -> Any:
+    def decode(self, token_ids: Any, skip_special_tokens: bool = True, **unused: Any) -> Any:
         """One caption, with the spaces that the tokenizer put around punctuation taken out."""
         if np.ndim(token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids) > 1:
             return self.batch_decode(token_ids, skip_special_tokens)
         text = self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens)
         return re.sub(r" ?([-/]) ?| ?(') (?=[st]\b)| ([,.;:!?])", r"\1\2\3", text).strip()
 
-    def batch_decode(self, sequences: Any, skip_special_tokens: bool = True) -> list[str]:
+    def batch_decode(
+        self, sequences: Any, skip_special_tokens: bool = True, **unused: Any
+    ) -> list[str]:
         return [self.decode(row, skip_special_tokens) for row in sequences]
+
+    def _reduce(self, regions: Mapping[str, Any], size: Size) -> CheckedRegions:
+        """Masks are made small at once, since a batch of them at full size takes gigabytes."""
+        features, boxes, tags, masks = check_regions(regions, size)
+        count = self.max_regions
+        if masks is not None:
+            whole = (torch.from_numpy(mask.astype(np.float32))[None] for mask in masks[:count])
+            masks = torch.cat([F.adaptive_avg_pool2d(each, MASK_SIZE) for each in whole]).numpy()
+        return CheckedRegions(features[:count], boxes[:count], tags[:count], masks)
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         tidy = [text.encode(errors="replace").decode().lower() for text in texts]

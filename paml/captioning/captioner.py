@@ -1,7 +1,7 @@
 """Photos in, captions out: the path that every command takes."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice, repeat
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from modeling_paml.modeling_oscar import OscarModel
 from processing.processing_oscar import OscarProcessor
 
+from ..batching import batched
 from ..errors import PamlError
 from ..models import choose_device, load_captioner
 from . import BEAMS
@@ -41,10 +42,8 @@ class Captioner:
         beams: int = BEAMS,
         regions: Iterable[Mapping[str, Any]] | None = None,
     ) -> Iterator[str]:
-        if batch_size < 1:
-            raise PamlError(f"batch_size must be 1 or more, not {batch_size}")
-        remaining = zip(photos, regions or repeat(None), strict=bool(regions))
-        while batch := list(islice(remaining, batch_size)):
+        pairs = zip(photos, regions or repeat(None), strict=bool(regions))
+        for batch in batched(pairs, batch_size):
             images, given = map(list, zip(*batch, strict=True))
             inputs = self.processor(images, regions=given if regions else None)
             try:

@@ -44,7 +44,7 @@ def noun_phrases(caption: str) -> list[str]:
         chunk = chunks[-1]
         if _joins(chunk, word, following):
             chunk.append(word)
-        elif word in LINKS or not word[0].isalnum() or _is_verb(chunk, word):
+        elif word in LINKS or not word[0].isalnum() or _is_verb(chunk, word, following):
             chunks.append([])
         elif word in ARTICLES and chunk[-1:] != ["of"]:
             chunks.append([word])
@@ -61,11 +61,14 @@ def _joins(chunk: list[str], word: str, following: str) -> bool:
     return word == "of" and bool(chunk) and chunk[-1] in QUANTITIES and bool(following)
 
 
-def _is_verb(chunk: list[str], word: str) -> bool:
+def _is_verb(chunk: list[str], word: str, following: str) -> bool:
     if chunk and chunk[-1] in ARTICLES | NUMBERS | ADJECTIVES | {"of"}:
         return False  # "a smiling boy", "the swings"
     if word.endswith("ing"):
-        return word not in NOUNS_IN_ING
+        describes = chunk[:1] in (["a"], ["an"]) and chunk[-1] in COLOURS  # "a pink bathing suit"
+        return word not in NOUNS_IN_ING and not describes
+    if word.endswith("s") and chunk and following in ARTICLES:  # "a dog chases a ball"
+        return True
     if word in PARTICIPLES or (word.endswith("ly") and word not in ("family", "elderly", "curly")):
         return True
     stems = {word, word.removesuffix("s"), word.removesuffix("es"), word[:-3] + "y"}

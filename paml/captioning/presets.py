@@ -70,8 +70,8 @@ def new_captioner(
         raise PamlError(f"{chosen.text_backbone}: the captioner starts from a BERT")
     settings = {name: getattr(bert.config, name) for name in FROM_BERT}
     settings |= {name: getattr(tokenizer, name) for name in SPECIAL_TOKENS}
-    if fixed := sorted(settings.keys() & chosen.config.keys()):
-        raise PamlError(f"{fixed[0]} follows from text_backbone, and cannot be set")
+    if fixed := sorted({*settings, "region_size"} & chosen.config.keys()):
+        raise PamlError(f"{fixed[0]} follows from the backbones or the regions, and cannot be set")
     settings |= {"num_hidden_layers": len(bert.encoder.layer), "region_size": own_region_size}
     settings |= {
         "text_backbone": hub_id(chosen.text_backbone),
@@ -79,6 +79,8 @@ def new_captioner(
     }
     owl = None if own_region_size else OwlVit(chosen.vision_backbone, chosen.vision_revision)
     if owl:
+        if chosen.image_size < 2 * owl.settings["patch_size"]:
+            raise PamlError(f"image_size must be {2 * owl.settings['patch_size']} or more")
         settings |= {
             "detector_config": owl.settings,
             "region_size": owl.settings["hidden_size"],
@@ -93,9 +95,13 @@ def new_captioner(
         raise PamlError(f"preset {preset}: {error}") from None
     if owl:
         _start_detector(model, owl, tokenizer)
+    return model, processor_for(model, detector_fitting(chosen.image_size), tokenizer)
+
+
+def processor_for(model: OscarModel, image_processor: Any, tokenizer: Any) -> OscarProcessor:
     config = model.config
     limits = config.max_caption_length, config.max_tag_length, config.max_regions
-    return model, OscarProcessor(detector_fitting(chosen.image_size), tokenizer, *limits)
+    return OscarProcessor(image_processor, tokenizer, *limits)
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..corpora import BOX_FORMATS, ReadOptions
 from ..example import example_photo
 from ..inference import PRECISIONS
 
@@ -11,6 +12,10 @@ EXAMPLE = "example"
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="a folder or a Hub id (default: the shipped model)")
+    add_device_argument(parser)
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
@@ -48,6 +53,40 @@ def add_regions_argument(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FOLDER",
         help="for a captioner with no detector: NAME.npz for each photo NAME.jpg",
+    )
+
+
+def add_read_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of every command that reads a corpus."""
+    group = parser.add_argument_group("reading annotations")
+    group.add_argument(
+        "--images",
+        type=Path,
+        metavar="FOLDER",
+        help="the photos' folder, where it is not beside the annotations",
+    )
+    group.add_argument(
+        "--box-format",
+        choices=BOX_FORMATS,
+        metavar="FORMAT",
+        help=f"how your own data gives boxes: {', '.join(BOX_FORMATS)} (default: pixel xyxy)",
+    )
+    group.add_argument(
+        "--skip-bad-rows",
+        action="store_true",
+        help="leave out rows with a bad box or no phrase, instead of stopping",
+    )
+
+
+def read_options(args: argparse.Namespace) -> ReadOptions:
+    return ReadOptions(args.images, args.box_format, args.skip_bad_rows)
+
+
+def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
+    add_precision_argument(parser)
+    add_batch_size_argument(parser)
+    parser.add_argument(
+        "--no-store", action="store_true", help="do not keep results in the model's folder"
     )
 
 

@@ -6,39 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..corpora import BOX_FORMATS, ReadOptions
 from ..errors import PamlError
+from .arguments import add_read_arguments, read_options
 
 if TYPE_CHECKING:
     from ..corpora import Corpus
 
 LINES_SHOWN = 10
-
-
-def add_read_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of every command that reads a corpus."""
-    group = parser.add_argument_group("reading annotations")
-    group.add_argument(
-        "--images",
-        type=Path,
-        metavar="FOLDER",
-        help="the photos' folder, where it is not beside the annotations",
-    )
-    group.add_argument(
-        "--box-format",
-        choices=BOX_FORMATS,
-        metavar="FORMAT",
-        help=f"how your own data gives boxes: {', '.join(BOX_FORMATS)} (default: pixel xyxy)",
-    )
-    group.add_argument(
-        "--skip-bad-rows",
-        action="store_true",
-        help="leave out rows with a bad box or no phrase, instead of stopping",
-    )
-
-
-def read_options(args: argparse.Namespace) -> ReadOptions:
-    return ReadOptions(args.images, args.box_format, args.skip_bad_rows)
 
 
 def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -101,18 +75,19 @@ def run_check(args: argparse.Namespace) -> None:
 def run_preview(args: argparse.Namespace) -> None:
     from ..corpora import load_corpus
     from ..corpora.preview import preview
-    from ..drawing import save_picture
+    from ..drawing import check_picture_name, save_picture
 
     if args.count < 1:
         raise PamlError(f"--count is {args.count}. Ask for at least one photo.")
     corpus = load_corpus(args.data, args.split, read_options(args))
+    check_picture_name(args.out, corpus.photos)
     save_picture(preview(corpus, args.count, args.seed), args.out)
     print(args.out)
 
 
 def run_generate(args: argparse.Namespace) -> None:
     from ..corpora import load_corpus
-    from ..corpora.writing import write_json_lines
+    from ..corpora.writing import write_corpus
     from ..expressions import generate
 
     if min(args.expressions, args.absent_phrases) < 0:
@@ -121,7 +96,7 @@ def run_generate(args: argparse.Namespace) -> None:
         raise PamlError(f"{args.out}: it already exists. Choose another name for --out.")
     corpus = load_corpus(args.data, args.split, read_options(args))
     made = generate(corpus, args.expressions, args.absent_phrases, args.seed)
-    write_json_lines(made, args.out)
+    write_corpus(made, args.out)
     print(made.describe())
 
 

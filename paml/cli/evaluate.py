@@ -10,12 +10,12 @@ from typing import Any
 from ..downloads import is_captioner, locate
 from ..errors import PamlError
 from .arguments import (
-    add_batch_size_argument,
+    add_evaluation_arguments,
     add_model_arguments,
-    add_precision_argument,
+    add_read_arguments,
     add_regions_argument,
+    read_options,
 )
-from .data import add_read_arguments, read_options
 
 
 def add_parser(subparsers: Any) -> None:
@@ -35,14 +35,6 @@ def add_parser(subparsers: Any) -> None:
     add_read_arguments(parser)
     add_regions_argument(parser)
     parser.set_defaults(run=run)
-
-
-def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
-    add_precision_argument(parser)
-    add_batch_size_argument(parser)
-    parser.add_argument(
-        "--no-store", action="store_true", help="do not keep results in the model's folder"
-    )
 
 
 def run(args: argparse.Namespace) -> None:

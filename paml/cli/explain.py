@@ -1,11 +1,14 @@
 """`paml explain`: pictures of how the model came to its boxes."""
 
 import argparse
+import logging
 from pathlib import Path
 from typing import Any
 
 from ..errors import PamlError
 from .arguments import EXAMPLE, add_model_arguments, photo_path
+
+logger = logging.getLogger(__name__)
 
 PICTURES = ("features.png", "stages.png", "bank.png", "prototypes.png")
 MOST_PHRASES = 8
@@ -46,11 +49,14 @@ def run(args: argparse.Namespace) -> None:
     others = [args.photos / n for n in find_photos(args.photos, [args.out])] if args.photos else []
 
     from ..explaining.explain import explain
+    from ..inference.grounder import Grounder
     from ..inference.torch_grounder import TorchGrounder
-    from ..models import choose_device, load_model
 
-    device = choose_device(args.device)
-    model, processor = load_model(args.model)
-    ground = TorchGrounder(model.to(device), processor)
+    if not isinstance(ground := Grounder.load(args.model, args.device), TorchGrounder):
+        raise PamlError(f"{args.model}: an ONNX export shows only boxes. Name its source model.")
+    stale = [args.out / name for name in PICTURES]
     for picture in explain(ground, path, args.phrases, args.out, args.prototype, others):
         print(picture, flush=True)
+        stale.remove(picture)
+    for picture in filter(Path.exists, stale):
+        logger.warning("warning: %s is of an earlier run, and not of this model", picture)

@@ -1,6 +1,7 @@
 """`paml label`: the same phrases in every photo of a folder, written as a data set."""
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +36,15 @@ def run(args: argparse.Namespace) -> None:
     from ..labelling.labeller import Labeller
     from ..labelling.walking import find_photos
     from ..processes import launched_processes
+    from ..progress import plural
 
     out = args.out.resolve() if args.out.is_symlink() or not args.out.name else args.out
     if not (layout := args.format or BY_SUFFIX.get(out.suffix.lower())):
         raise PamlError(f"{args.out}: end it in .jsonl, or in .json for COCO, or pass --format")
     if out.is_dir() and layout != "yolo":
         raise PamlError(f"{args.out}: this is a folder. Name a file to write.")
+    if out.resolve() == Path.cwd() or os.path.ismount(out):
+        raise PamlError(f"{args.out}: this folder cannot be replaced. Name a new one inside it.")
     names = find_photos(args.folder, left_out=[out])
     phrases = list(
         dict.fromkeys(phrase.encode(errors="replace").decode() for phrase in args.phrases)
@@ -53,4 +57,5 @@ def run(args: argparse.Namespace) -> None:
     if processes.is_main:
         photos, boxes, unreadable = labeller.write(names, layout, args.threshold)
         left_out = f", {unreadable:,} unreadable" if unreadable else ""
-        print(f"{args.out}: {boxes:,} model-labelled boxes on {photos:,} photos{left_out}")
+        found = plural(boxes, "model-labelled box", "es")
+        print(f"{args.out}: {found} on {plural(photos, 'photo')}{left_out}")

@@ -7,8 +7,12 @@ from functools import partial
 from typing import Any
 
 from ..evaluation.protocols import CORPORA
-from .data import add_read_arguments, read_options
-from .evaluate import add_evaluation_arguments
+from .arguments import (
+    add_device_argument,
+    add_evaluation_arguments,
+    add_read_arguments,
+    read_options,
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -28,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
         help="folders or Hub ids, one for each training corpus (default: the shipped model). "
         f"CORPUS is needed where a model has no record of it: {', '.join(CORPORA)}",
     )
-    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add_device_argument(parser)
     parser.add_argument("--json", action="store_true", help="print a list of the experiments")
     add_evaluation_arguments(parser)
     add_read_arguments(parser)

@@ -9,8 +9,7 @@ from typing import Any
 
 from ..training.job import Job
 from ..training.recipe import Recipe, value_type
-from .arguments import add_regions_argument
-from .data import add_read_arguments, read_options
+from .arguments import add_read_arguments, add_regions_argument, read_options
 
 DESCRIPTION = "Train or fine-tune PAML, or the captioner."
 SETTINGS = [setting for setting in fields(Recipe) if setting.metadata]

@@ -39,7 +39,7 @@ def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBo
         "has y1 < y0" if is_corners else "has a negative height": y1 < y0,
         "has no area": (x1 == x0) | (y1 == y0),
         "lies outside the {} photo": (x0 >= width) | (y0 >= height) | (x1 <= 0) | (y1 <= 0),
-        "covers about a pixel, as fractions of the photo would": _are_fractions(boxes),
+        "covers about a pixel, as fractions of the photo would": are_fractions(boxes),
         "was drawn on a {} photo, but the upright photo is turned": _turned(sizes, photo_sizes),
     }
     faults = dict(table.faults)
@@ -77,7 +77,7 @@ def check_box_format(
     example = f"{table.sources[first]}: box {show_box(table.boxes[first])}"
     count = f"{misfits.sum():,} of {len(judged):,} boxes"
 
-    if not box_format.endswith(FRACTION) and _are_fractions(boxes).mean() > 0.5:
+    if not box_format.endswith(FRACTION) and are_fractions(boxes).mean() > 0.5:
         formats = fitting_formats(boxes, sizes) or ["xyxy" + FRACTION]
         way_on = advise(formats) if can_choose else "This format takes pixels; convert them."
         raise PamlError(f"{example} covers about a pixel, as do {count}. {way_on}")
@@ -118,10 +118,10 @@ def _misfits(boxes: Floats, box_format: str, sizes: Floats) -> Mask:
     x0, y0, x1, y1 = boxes_xyxy.T
     allowed = np.maximum(SLACK, FAR * np.tile(sizes, 2))
     misfits: Mask = (x1 < x0) | (y1 < y0) | (_overhang(boxes_xyxy, sizes) > allowed).any(axis=1)
-    return misfits if box_format.endswith(FRACTION) else misfits | _are_fractions(boxes)
+    return misfits if box_format.endswith(FRACTION) else misfits | are_fractions(boxes)
 
 
-def _are_fractions(boxes: Floats) -> Mask:
+def are_fractions(boxes: Floats) -> Mask:
     return np.asarray((np.abs(boxes) <= 1 + FAR).all(axis=1) & boxes.any(axis=1))
 
 

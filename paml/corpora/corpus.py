@@ -8,15 +8,15 @@ import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
 import pyarrow as pa
 
+from ..digests import file_digest
 from ..errors import PamlError
+from ..progress import plural
 from .catalogue import CUSTOM
 
 logger = logging.getLogger(__name__)
@@ -95,10 +95,6 @@ class Corpus:
             count = f"{len(self.rows):,} of {self.whole:,} {self.unit}s"
         subset = ", a subset" if self.is_subset else ""
         return f"{title}{subset}: {count} on {plural(len(self.photos), 'photo')}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def as_dataset(table: pa.Table) -> datasets.Dataset:
@@ -183,7 +179,7 @@ def _identify(paths: Sequence[str]) -> Mapping[str, str]:
     for path in dict.fromkeys(paths):
         by_length[os.path.getsize(path)].append(path)
     return {
-        path: sha256(Path(path).read_bytes()).hexdigest() if len(group) > 1 else path
+        path: file_digest(path) if len(group) > 1 else path
         for group in by_length.values()
         for path in group
     }

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import PamlError
+from ..progress import plural, progress
 from .boxes import Floats, Mask
 from .catalogue import CUSTOM
 from .checks import SLACK, advise, check_box_format, check_boxes, drawn_sizes, fitting_formats
-from .corpus import Corpus, Findings, as_dataset, mix, plural
+from .corpus import Corpus, Findings, as_dataset, mix
 from .options import ReadOptions
 from .photos import Photos, open_photos, photo_folders
-from .progress import progress
 from .readers import recognise
 from .readers.captions import recognise_captions
 from .source import Source

@@ -12,8 +12,8 @@ import numpy as np
 from processing.photos import load_photo, photo_size
 
 from ..errors import PamlError
+from ..progress import progress
 from .boxes import Floats
-from .progress import progress
 from .source import Source
 
 PLAIN_FOLDERS = ("", "images", "photos")

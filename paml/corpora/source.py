@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zipfile import BadZipFile
 
 from ..errors import PamlError
+from ..labelling import FORMAT_VERSION as LABELS_VERSION
 from .catalogue import Identity, custom
 from .splits import normalise_split, sort_splits, split_in_name
 
@@ -63,6 +64,15 @@ class Source(ABC):
     @abstractmethod
     def rows(self, split: str | None) -> Iterator[Row]:
         """Yield the rows of one of `splits()`, or with None, all rows."""
+
+    def note_model_labels(self, version: object) -> None:
+        """The file says that `paml label` wrote it, in this version of its format."""
+        self.is_model_labelled = True
+        if isinstance(version, int) and version > LABELS_VERSION:
+            name = self.identity.name
+            raise PamlError(
+                f"{name}: format version {version} is newer than this code. Upgrade PAML."
+            )
 
     def narrow(self, split: str | None) -> tuple["Source", str | None]:
         """The source that holds a split, and the split to ask it for."""

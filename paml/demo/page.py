@@ -1,5 +1,6 @@
 """The page's layout and events. A visitor's text reaches it only in text boxes and pictures."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,9 @@ def serve(
     """Serve until interrupted. With no `port`, the first free one from 7860 is taken."""
     models = Models(Grounder.load(model, device), partial(Captioner.load, captioner, device))
     page = build_page(models)
+    # Gradio asks its own page whether it is up, and a proxy could not answer that.
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = ",".join(filter(None, [exempt, host, "localhost"]))
     try:
         _, address, _ = page.launch(
             server_name=host,

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import cached_property
@@ -118,6 +119,8 @@ class CiderReward(CiderScorer):
             self.crefs: list[Any] = []
             self.cook_append(None, [f"{tidy(text)} {END}" for text in group])
             self.compute_doc_freq()
+        # The library's own table would keep every n-gram that is ever looked up.
+        self.document_frequency: Counter[Any] = Counter(self.document_frequency)
 
     @property
     def ref_len(self) -> float:

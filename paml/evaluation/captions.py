@@ -1,6 +1,5 @@
 """Run a captioner over a split, and set its captions against the references."""
 
-import json
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,10 +9,10 @@ from pathlib import Path
 from ..captioning import BEAMS
 from ..captioning.captioner import Captioner
 from ..corpora import Corpus
-from ..corpora.corpus import plural
-from ..digests import file_digest, value_digest, weights_digest
-from ..files import atomic_write
+from ..digests import file_digest, settings_of, value_digest, weights_digest
+from ..files import write_json_lines
 from ..processes import Processes
+from ..progress import plural
 from ..regions.files import RegionFiles, check_source
 from .caption_metrics import CaptionScores
 from .journal import Journal
@@ -70,12 +69,16 @@ class CaptionEvaluation:
 
     def write_predictions(self, path: Path) -> None:
         names, ciders = short_names(self.corpus.photos), self.scores.ciders.round(2).tolist()
-        with atomic_write(path) as partial, partial.open("w", encoding="utf-8") as file:
-            for (photo, references), cider in zip(self.references.items(), ciders, strict=True):
-                record = {"image": names[photo], "caption": self.captions[photo], "cider": cider}
-                print(
-                    json.dumps(record | {"references": references}, ensure_ascii=False), file=file
-                )
+        records = (
+            {
+                "image": names[photo],
+                "caption": self.captions[photo],
+                "cider": cider,
+                "references": own,
+            }
+            for (photo, own), cider in zip(self.references.items(), ciders, strict=True)
+        )
+        write_json_lines(path, records)
 
 
 class CaptionEvaluator(Runner):
@@ -86,7 +89,7 @@ class CaptionEvaluator(Runner):
         self.captioner = Captioner.load(model, processes.device)
         network, processor = self.captioner.model, self.captioner.processor
         self.digest = weights_digest(network)
-        self.settings = network.config.to_json_string(), processor.to_json_string(), network.device
+        self.settings = settings_of(network, processor), network.device
 
     def evaluate(self, corpus: Corpus, regions: Path | None = None) -> CaptionEvaluation:
         """Every process must call this, and each gets the whole evaluation."""

@@ -4,10 +4,10 @@ import logging
 from collections import defaultdict
 from pathlib import Path
 
-from ..corpora.corpus import plural
 from ..errors import PamlError
 from ..inference.grounder import Grounder
 from ..processes import Processes
+from ..progress import plural
 from .journal import Journal
 from .leaks import check_for_training_data
 from .results import CaptionResult, Result

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from ..corpora.boxes import to_xyxy
-from ..corpora.checks import FAR, MEANINGS, show_box
-from ..corpora.corpus import plural
+from ..corpora.checks import FAR, MEANINGS, are_fractions, show_box
 from ..corpora.filetypes.records import Record, Records
 from ..corpora.readers.columns import find_columns
 from ..corpora.readers.files import recognise_file
 from ..corpora.readers.own import OwnData
 from ..corpora.source import Row
 from ..errors import PamlError
+from ..progress import plural
 from .overlap import box_ious
 from .targets import Targets
 
@@ -42,8 +42,7 @@ def read_predictions(path: Path, targets: Targets) -> list[list[float] | None]:
     written = np.array([paired[index].box for index in answered])
     truth_xyxy, sizes = targets.boxes_xyxy[answered], targets.sizes[answered]
     drawn_at = np.array([paired[index].size or targets.sizes[index] for index in answered])
-    are_fractions = (np.abs(written) <= 1 + FAR).all(axis=1) & written.any(axis=1)
-    if are_fractions.mean() > 0.5:
+    if are_fractions(written).mean() > 0.5:
         raise PamlError(f"{path.name}: its boxes are fractions of the photo. Give them in pixels.")
     readings = {
         name: to_xyxy(written, name, sizes) * np.tile(sizes / drawn_at, 2) for name in MEANINGS

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from ..corpora.corpus import plural
+from ..progress import plural
 from .protocols import CORPORA
 from .reproduction import Outcome
 from .results import CaptionResult, Result

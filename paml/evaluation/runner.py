@@ -1,7 +1,6 @@
 """What evaluating either model takes: resumable batches, and a result kept with the model."""
 
 import logging
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,8 +9,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..batching import batched
 from ..downloads import locate
 from ..errors import PamlError
+from ..files import stamp
 from ..processes import Processes
 from ..provenance import Training
 from .journal import Journal
@@ -42,9 +43,8 @@ class Runner:
 
         Every process must call this, and each gets all the answers.
         """
-        size = self.batch_size
         batches = tqdm(
-            self.processes.share([photos[i : i + size] for i in range(0, len(photos), size)]),
+            self.processes.share(list(batched(photos, self.batch_size))),
             unit=" batches",
             delay=2,
             mininterval=0.1 if sys.stderr.isatty() else 30,
@@ -52,8 +52,7 @@ class Runner:
         )
         answers = []
         for batch in batches:
-            files = [(s.st_size, s.st_mtime_ns) for s in (os.stat(path) for path, *_ in batch)]
-            inputs = self.digest, self.settings, batch, files
+            inputs = self.digest, self.settings, batch, [stamp(path) for path, *_ in batch]
             answers += self.journal.recall(inputs, partial(answer, batch))
         return self.processes.gather(answers)
 

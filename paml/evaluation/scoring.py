@@ -1,6 +1,5 @@
 """Predicted boxes, set against their targets."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ..digests import value_digest
-from ..files import atomic_write
+from ..files import write_json_lines
 from .leaks import TRAINED_ON
 from .metric import GroundingAccuracy
 from .overlap import box_ious
@@ -63,19 +62,20 @@ class Evaluation:
     def write_predictions(self, path: Path) -> None:
         """Write JSON Lines that score to the same result. Each line stands alone."""
         targets = self.targets
-        with atomic_write(path) as partial, partial.open("w", encoding="utf-8") as file:
-            for row in range(len(targets)):
-                record = {
-                    "image": targets.names[row],
-                    "phrase": targets.phrases[row],
-                    "box_xyxy": self.boxes_xyxy[row],
-                    "score": self.scores[row] if self.scores else None,
-                    "truth_xyxy": targets.boxes_xyxy[row].tolist(),
-                    "iou": float(self.ious[row]),
-                    "source": targets.sources[row],
-                    "data": self.result.description,
-                }
-                print(json.dumps(record, ensure_ascii=False), file=file)
+        records = (
+            {
+                "image": targets.names[row],
+                "phrase": targets.phrases[row],
+                "box_xyxy": self.boxes_xyxy[row],
+                "score": self.scores[row] if self.scores else None,
+                "truth_xyxy": targets.boxes_xyxy[row].tolist(),
+                "iou": float(self.ious[row]),
+                "source": targets.sources[row],
+                "data": self.result.description,
+            }
+            for row in range(len(targets))
+        )
+        write_json_lines(path, records)
 
     @property
     def _scored_boxes(self) -> list[Box]:

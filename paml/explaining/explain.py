@@ -34,7 +34,6 @@ def explain(
     count = config.num_prototypes if config.use_prototypes else 0
     for number in (number for number in prototypes if not 0 <= number < count):
         raise PamlError(f"there is no prototype {number}: the model has {count}, counted from 0")
-    ground(photo, phrases)  # it refuses empty phrases and damaged weights
     seen = inspect(ground, load_photo(photo), phrases)
     with plain_text():
         for name, figure in _figures(ground, photo, seen, prototypes, other_photos):

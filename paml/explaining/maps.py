@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from modeling_paml.boxes import grid_side
 from processing.fitting import Fitting
 
 from ..inference.torch_grounder import TorchGrounder
@@ -23,7 +24,7 @@ def relevance(ground: TorchGrounder, outputs: Any) -> np.ndarray | None:
 
 def spread(cells: np.ndarray, photo: Image.Image, fitting: Fitting) -> np.ndarray:
     """(cells,) to the photo's (height, width), without the cells that are padding."""
-    side = round(len(cells) ** 0.5)
+    side = grid_side(len(cells))
     height, width = np.divide(fitting.fitted_size(photo.height, photo.width), fitting.image_size)
     grid = Image.fromarray(cells.reshape(side, side).astype(np.float32))
     part = 0, 0, width * side, height * side

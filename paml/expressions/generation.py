@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..corpora.corpus import FEATURES, Corpus, Findings, as_dataset
-from ..corpora.progress import progress
+from ..progress import progress
 from .places import WORDINGS, places
 from .relations import by_belongings, by_clothes, by_neighbour
 from .scene import Scene, Thing

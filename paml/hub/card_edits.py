@@ -64,8 +64,9 @@ class Edits:
                 warnings.warn(f"{source}: the new card has its own {keys}", stacklevel=2)
             return cls(own, text.strip())
         if sealed is None or sealed[1] != _seal(generated, sealed[2]):
+            keys = "settings for the Space" if "sdk" in generated else "base_model or model-index"
             raise PamlError(
-                f"{source}: the part that PAML writes, or its base_model or model-index, was "
+                f"{source}: the part that PAML writes, or its {keys}, was "
                 "edited, and that would be lost. Move your text outside the two 'PAML writes' "
                 "comments, delete them and all between them, and run this again."
             )

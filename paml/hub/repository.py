@@ -80,6 +80,8 @@ class Repository:
             self._files = [file.rfilename for file in (self._head and self._head.siblings) or []]
             card = self._download(CARD_FILE) if CARD_FILE in self._files else b""
 
+        if is_space and "app.py" in self._files and "paml/demo/page.py" not in self._files:
+            raise PamlError(f"{self.id}: this Space holds another app. Choose another name.")
         if private and self._head and not self._head.private:
             raise PamlError(
                 f"{self.id}: it exists and is public, so --private would not hide the model. Make "

@@ -4,13 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from processing.fitting import Fitting
 from processing.phrases import Grounded, per_photo
 
+from ..batching import batched
 from ..downloads import locate
 from ..errors import PamlError
 from . import PRECISIONS
@@ -70,15 +70,15 @@ class Grounder(ABC):
         self, items: Iterable[tuple[Any, Sequence[str]]], batch_size: int = 8, threshold: float = 0
     ) -> Iterator[Grounded]:
         """Ground pairs of a photo and its phrases, `batch_size` photos at a time."""
-        if batch_size < 1:
-            raise PamlError(f"batch_size must be 1 or more, not {batch_size}")
-        remaining = iter(items)
-        while batch := list(islice(remaining, batch_size)):
+        for batch in batched(items, batch_size):
             photos, phrases = map(list, zip(*batch, strict=True))
             for found in self._ground_batch(photos, per_photo(phrases, len(photos))):
-                if not all(math.isfinite(n) for row in found for n in (*row["box"], row["score"])):
-                    raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
-                yield [row for row in found if row["score"] >= threshold]
+                yield [row for row in self._checked(found) if row["score"] >= threshold]
+
+    def _checked(self, found: Grounded) -> Grounded:
+        if not all(math.isfinite(n) for row in found for n in (*row["box"], row["score"])):
+            raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
+        return found
 
     def _ground_batch(self, photos: list[Any], phrases: list[list[str]]) -> list[Grounded]:
         if not any(isinstance(photo, EncodedPhoto) for photo in photos):

@@ -13,7 +13,7 @@ from processing.phrases import Grounded
 from processing.pipeline_paml import as_records
 from processing.processing_paml import PamlProcessor
 
-from ..digests import weights_digest
+from ..digests import settings_of, weights_digest
 from ..errors import PamlError
 from .grounder import Grounder
 
@@ -48,14 +48,14 @@ class TorchGrounder(Grounder):
         with self._autocast():
             outputs = self.model(**inputs, encoded_photos=features, **wanted)
         post_process = self.processor.post_process_grounded_object_detection
-        return list(map(as_records, post_process(outputs, text_labels=phrases))), outputs
+        results = post_process(outputs, text_labels=phrases)
+        return [self._checked(as_records(result)) for result in results], outputs
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]:
         return self.processor.tokenize(phrases)
 
     def identify(self) -> tuple[str, Any]:
-        settings = self.model.config.to_json_string(), self.processor.to_json_string()
-        return weights_digest(self.model), settings
+        return weights_digest(self.model), settings_of(self.model, self.processor)
 
     def _autocast(self) -> Any:
         if self.precision == "fp32":

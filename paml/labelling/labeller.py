@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,13 +15,14 @@ from tqdm import tqdm
 
 from processing.photos import load_photo
 
+from ..batching import batched, prefetch
 from ..digests import value_digest
+from ..downloads import public_name
 from ..errors import PamlError
-from ..files import atomic_replace
+from ..files import stamp
 from ..inference.grounder import Grounder
-from ..prefetching import prefetch
 from ..processes import Processes
-from .progress import Entry, Job, Place, Progress, stamp
+from .record import Entry, Job, Place, Progress
 from .writers import WRITERS, Labels
 
 logger = logging.getLogger(__name__)
@@ -44,8 +46,10 @@ class Labeller:
 
     def __post_init__(self) -> None:
         self.ground.tokenize(self.phrases)  # an empty phrase is refused before anything is written
-        model = value_digest([self.ground.identify(), self.ground.precision])
-        self.progress = Progress(self.out, Job(_way(self.out, self.folder), self.phrases, model))
+        warnings.filterwarnings("ignore", ".* is cut from ")  # and a long one is told of once
+        model, precision = value_digest(self.ground.identify()), self.ground.precision
+        job = Job(_way(self.out, self.folder), self.phrases, model, precision)
+        self.progress = Progress(self.out, job)
 
     def label(self, names: Sequence[str], batch_size: int) -> None:
         """Every process must call this. It returns once all are done."""
@@ -83,15 +87,10 @@ class Labeller:
         if not readable:
             raise PamlError(f"{self.folder}: none of its photos can be read")
 
-        name = self.ground.name
-        name = Path(name).resolve().name if Path(name).is_dir() else name
         entries = partial(self.progress.entries, places, readable)
-        labels = Labels(
-            entries, self.phrases, threshold, name, self.folder, self.progress.job.folder
-        )
-        with atomic_replace(self.out) as staged:
-            WRITERS[layout](labels, staged)
-            self.progress.note_output(staged)
+        source = public_name(self.ground.name), self.folder, self.progress.job.folder
+        labels = Labels(entries, self.phrases, threshold, *source)
+        self.progress.publish(partial(WRITERS[layout], labels))
         boxes = sum(1 for entry in entries() for _ in labels.boxes(entry))
         return Summary(len(readable), boxes, len(faulty))
 
@@ -112,7 +111,8 @@ class Labeller:
         for name in names:
             entry = Entry(name, stamp(path := self.folder / name))
             try:
-                _check_file(path, name)
+                if name.encode(errors="replace").decode() != name:
+                    raise PamlError(f"{str(path)!a}: its name is not valid Unicode")
                 photo = load_photo(path)
                 decoded.append((entry._replace(size=photo.size), self.ground.fitting.resize(photo)))
             except PamlError as error:
@@ -139,14 +139,7 @@ def _batches(names: Sequence[str], done: Mapping[str, Place], size: int) -> list
     """Unreadable photos are tried again apart, so that the rest fall as in an unbroken run."""
     new = [name for name in names if name not in done]
     again = [name for name in names if name in done and not done[name].is_readable]
-    return [group[i : i + size] for group in (new, again) for i in range(0, len(group), size)]
-
-
-def _check_file(path: Path, name: str) -> None:
-    if name.encode(errors="replace").decode() != name:
-        raise PamlError(f"{str(path)!a}: its name is not valid Unicode")
-    if path.exists() and not path.is_file():
-        raise PamlError(f"{path}: not a plain file")
+    return [*batched(new, size), *batched(again, size)]
 
 
 def _way(out: Path, folder: Path) -> str:

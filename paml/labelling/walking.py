@@ -21,22 +21,23 @@ def find_photos(folder: Path, left_out: Collection[Path] = ()) -> list[str]:
     if not folder.is_dir():
         cause = "not a folder" if folder.exists() else "no such folder"
         raise PamlError(f"{folder}: {cause}. Name the folder that holds the photos.")
-    visited = {path.resolve() for path in (folder, *left_out)}
+    visited = set(map(os.path.realpath, (folder, *left_out)))
     photos, others = [], []
     for parent, folders, files in os.walk(folder, onerror=_warn, followlinks=True):
         inside = [Path(parent, name) for name in sorted(folders) if not name.startswith(".")]
         folders.clear()
-        for path in sorted(inside, key=Path.is_symlink):
-            if path.resolve() not in visited and not (path / YOLO_MARK).exists():
-                visited.add(path.resolve())
+        for path in sorted(inside, key=os.path.islink):
+            if os.path.realpath(path) not in visited and not os.path.exists(path / YOLO_MARK):
+                visited.add(os.path.realpath(path))
                 folders.append(path.name)
         for path in (Path(parent, name) for name in files if not name.startswith(".")):
-            if path.suffix.lower() in SUFFIXES:
+            is_special = os.path.exists(path) and not os.path.isfile(path)  # a pipe would never end
+            if path.suffix.lower() in SUFFIXES and not is_special:
                 photos.append(path.relative_to(folder).as_posix())
-            elif path.resolve() not in visited:
+            elif os.path.realpath(path) not in visited:
                 others.append(path.name)
     if others:
-        logger.info("Files that are not named as photos: %d, such as %s", len(others), min(others))
+        logger.info("Files that are not photos: %d, such as %s", len(others), min(others))
     if not photos:
         raise PamlError(f"{folder}: it holds no photos")
     return sorted(photos)

@@ -15,10 +15,11 @@ from PIL import ExifTags, Image
 from processing.photos import load_photo
 
 from ..digests import value_digest
-from .progress import Entry
+from ..files import atomic_write, write_json_lines
+from . import FORMAT_VERSION
+from .record import Entry
 from .walking import YOLO_MARK
 
-FORMAT_VERSION = 1
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png")  # which every YOLO tool reads
 LONGEST_STEM = 200  # bytes
 
@@ -47,13 +48,13 @@ class Labels:
 
 
 def write_jsonl(labels: Labels, path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        for entry in labels.entries():
-            image = str(PurePosixPath(labels.to_photos, entry.name))
-            image = f"./{image}" if image[0].isspace() else image  # readers trim a cell
-            for number, box, score in labels.boxes(entry):
-                row = {"image": image, "phrase": labels.phrases[number], "box": box, "score": score}
-                print(_json(row | labels.origin), file=file)
+    def rows(entry: Entry) -> Iterator[dict[str, Any]]:
+        image = str(PurePosixPath(labels.to_photos, entry.name))
+        image = f"./{image}" if image[0].isspace() else image  # readers trim a cell
+        for number, box, score in labels.boxes(entry):
+            yield {"image": image, "phrase": labels.phrases[number], "box": box, "score": score}
+
+    write_json_lines(path, (row | labels.origin for e in labels.entries() for row in rows(e)))
 
 
 def write_coco(labels: Labels, path: Path) -> None:
@@ -63,7 +64,8 @@ def write_coco(labels: Labels, path: Path) -> None:
         {"id": number, "file_name": entry.name, "width": entry.size[0], "height": entry.size[1]}
         for number, entry in enumerate(labels.entries(), 1)
     )
-    with path.open("w", encoding="ascii", newline="\n") as file:  # pycocotools names no encoding
+    # In ASCII, since pycocotools opens the file in the system's own encoding.
+    with atomic_write(path) as partial, partial.open("w", encoding="ascii") as file:
         file.write(f'{{"info": {json.dumps(info | labels.origin)}, "licenses": []')
         categories = ({"id": i, "name": phrase} for i, phrase in enumerate(labels.phrases, 1))
         _write_list(file, "categories", categories)
@@ -130,9 +132,3 @@ def _place_photo(photo: Path, folder: Path, stem: str) -> None:
         link.symlink_to(os.path.relpath(photo.resolve(), folder.resolve()))
     except (OSError, ValueError):  # no links on this file system, or another drive
         shutil.copyfile(photo, link)
-
-
-def _json(value: Any) -> str:
-    """One line, also for tools that end a line on any of Unicode's separators."""
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text.splitlines()) == 1 else json.dumps(value)

@@ -69,6 +69,6 @@ def read_tags(path: Path = TAGS_FILE) -> list[str]:
     return list(dict.fromkeys(tags))
 
 
-def detector_fitting(image_size: int = IMAGE_SIZE) -> PamlImageProcessor:
+def detector_fitting(image_size: int) -> PamlImageProcessor:
     """OWL-ViT has CLIP's mean and deviation, as ALBEF does."""
     return PamlImageProcessor(image_size, do_pad=False)

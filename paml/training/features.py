@@ -23,6 +23,7 @@ from processing.image_processing_paml import PamlImageProcessor
 from processing.photos import load_photo
 from processing.processing_paml import PamlProcessor
 
+from ..batching import batched
 from ..digests import file_digest, value_digest, weights_digest
 from ..files import atomic_write, cache_dir
 
@@ -73,7 +74,7 @@ class FeatureCache:
         items = list({key: item for item, key in self.keys.items()}.values())
         # Batches are cut before looking at the disk: rounding depends on a batch's shape, and a
         # resumed run must get the features that an unbroken one would.
-        batches = [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
+        batches = list(batched(items, batch_size))
         batches = batches[state.local_process_index :: _processes_on_this_machine(state)]
         batches = [batch for batch in batches if not all(self._path(i).exists() for i in batch)]
         hidden = not batches or not state.is_local_main_process

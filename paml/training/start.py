@@ -2,11 +2,9 @@
 
 import logging
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from ..corpora import Corpus, list_splits, load_corpus, mix, split_by_photo, warn_of_shared_photos
-from ..downloads import is_captioner, locate
+from ..downloads import is_captioner, locate, public_name
 from ..expressions import generate
 from ..provenance import Training, TrainingData
 from .checkpoints import RunState
@@ -70,7 +68,7 @@ def describe_run(
     init: str | None, recipe: Recipe, training: list[Corpus], validation: Corpus, total_steps: int
 ) -> Training:
     """The run's record, before any step. Folders appear by their last name alone."""
-    model = {name: _public(value) for name, value in recipe.model.items()}
+    model = {name: public_name(value) for name, value in recipe.model.items()}
     return Training(
         recipe={**vars(recipe), "model": model},
         data=[TrainingData(corpus.key, corpus.describe(), corpus.terms) for corpus in training],
@@ -78,11 +76,7 @@ def describe_run(
         validation_accuracy=0.0,
         step=0,
         total_steps=total_steps,
-        started_from=_public(init),
+        started_from=public_name(init),
         earlier=Training.read(locate(init)) if init else None,
         validation_measure=FIGURES[recipe.task].MEASURE,
     )
-
-
-def _public(value: Any) -> Any:
-    return Path(value).resolve().name if isinstance(value, str) and Path(value).is_dir() else value

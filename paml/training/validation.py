@@ -9,8 +9,8 @@ from tqdm import tqdm
 from modeling_paml.encoder import cell_mask
 from modeling_paml.modeling_paml import PamlModel
 
+from ..batching import batched, prefetch
 from ..evaluation.overlap import HIT, accuracy, box_ious
-from ..prefetching import prefetch
 from .batches import Batcher
 from .calibration import IDENTITY, fit_calibration
 from .figures import GroundingFigures
@@ -26,8 +26,8 @@ def validate_and_calibrate(
     """The processes share whole batches, so that no row is repeated as padding."""
     model.encoder.grid_size = model.config.grid_size
     model.eval().scorer.calibration.copy_(torch.tensor(IDENTITY))
-    rows, samples = batcher.rows, batcher.rows.samples(PHRASES)
-    batches = [samples[start : start + PHOTOS] for start in range(0, len(samples), PHOTOS)]
+    rows = batcher.rows
+    batches = list(batched(rows.samples(PHRASES), PHOTOS))
     mine = batches[accelerator.process_index :: accelerator.num_processes]
     hidden = not accelerator.is_local_main_process
     found: list[tuple[int, list[float], float]] = []

@@ -26,11 +26,11 @@ STRANGER = """
 import json, sys
 
 sys.modules.update(dict.fromkeys(["paml", "modeling_paml", "processing", "datasets", "accelerate"]))
-from transformers import AutoModel, AutoProcessor
+from transformers import AutoModel, AutoModelForImageTextToText, AutoProcessor
 
 source, photo = sys.argv[1:]
-for folder in (source, "saved-again"):
-    model = AutoModel.from_pretrained(folder, trust_remote_code=True)
+for folder, kind in ((source, AutoModel), ("saved-again", AutoModelForImageTextToText)):
+    model = kind.from_pretrained(folder, trust_remote_code=True)
     processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
     inputs = processor(images=[photo], return_tensors="pt")
     print(*processor.batch_decode(model.generate(**inputs), skip_special_tokens=True))

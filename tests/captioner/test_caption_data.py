@@ -140,6 +140,8 @@ class Loud:
         ({"features": np.full((2, 16), np.nan)}, "not finite"),
         ({"tags": [3, 18]}, "not class numbers"),
         ({"masks": np.ones((2, 28, 28))}, "not only its box"),
+        ({"boxes": [[0, 0, 48, 64], [0, 0, 0, 0]]}, "region 2"),
+        ({"masks": np.ones((2, 28, 42))}, "region 2: .* not only its box"),
         ({"tags": np.array([Loud(), Loud()])}, "Python objects"),
     ],
 )
@@ -160,9 +162,18 @@ def test_missing_pickled_and_shared_files_of_regions_are_refused(folder):
         RegionFiles(folder, ["x/a.png", "y/a.jpg"])
 
 
+def test_a_photo_with_no_regions_and_arrays_under_other_names(folder, caplog):
+    np.savez(folder / "a", features=[], boxes=[], labels=[])
+    regions = RegionFiles(folder, []).read(folder / "a.png", 16)
+    model, processor = tiny_captioner(has_detector=False)
+    assert processor.decode(model.generate(**processor(folder / "a.png", regions=regions))[0])
+    assert "its labels is not read" in caplog.text
+
+
 def test_a_long_caption_is_cut_and_has_no_end():
     _, processor = tiny_captioner()
-    short, long, typed = processor.tokenize(["A Dog.", "dog " * 30, "[SEP] dog"])
+    with pytest.warns(UserWarning, match="1 of 3 captions are cut to 12 tokens"):
+        short, long, typed = processor.tokenize(["A Dog.", "dog " * 30, "[SEP] dog"])
     assert processor.decode(short, False) == "[CLS] a dog [SEP]"
     assert len(long) == 12 and 3 not in long and typed.count(3) == 1
 
@@ -181,6 +192,8 @@ def test_a_long_caption_is_cut_and_has_no_end():
             "a smiling girl|the swings|her doll",
         ),
         ("a dog and a dog", "a dog"),
+        ("a girl in a pink bathing suit chases a ball", "a girl|a pink bathing suit|a ball"),
+        ("a man in black riding a horse", "a man|black|a horse"),
         ("running", ""),
     ],
 )

@@ -127,6 +127,21 @@ def test_each_stage_resumes_exactly(train, tmp_path, monkeypatch, task):
     assert not any("detector.backbone" in name for name in checkpoint(tmp_path / "run"))
 
 
+@pytest.mark.parametrize("task", STAGES)
+def test_each_stage_runs_in_bf16_with_recomputing(train, tmp_path, task):
+    flags = (
+        "--task",
+        task,
+        "--max-steps",
+        2,
+        "--mixed-precision",
+        "bf16",
+        "--gradient-checkpointing",
+    )
+    assert train(*flags)[0] == 0
+    assert checkpoint(tmp_path / "run")["optimizer/stream.layers.0.expand.weight/exp_avg"].any()
+
+
 def test_two_processes_train_each_stage_as_one_does(train, tiny_captioner_folder, data, tmp_path):
     flags = ["--data", data, "--init", tiny_captioner_folder, "--max-steps", 3, "--device", "cpu"]
     script = tmp_path / "stages.py"
@@ -179,6 +194,7 @@ def test_what_cannot_run_is_refused(train, no_detector, tiny_folder, data, tmp_p
         (train("--regions", regions), "Leave out --regions"),
         (train(init=no_detector), "has no detector"),
         (train("--regions", regions, init=no_detector), "7.npz: it has 9 features a region"),
+        (train("--task", "scst", init=None), "Name one with --init"),
         (train("--augment"), "augment is for grounding"),
         (train("--task", "scst", init=tiny_folder), "this is a grounding model"),
         (train("--set", "num_stages=2"), "docs/captioner.md"),

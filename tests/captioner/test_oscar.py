@@ -175,6 +175,27 @@ def test_sampling_follows_the_models_probabilities(temperature):
     assert_close(shares, (logits / temperature).softmax(-1), atol=0.025, rtol=0)
 
 
+def test_the_usual_options_of_generate():
+    model, processor = tiny_captioner()
+    pixel_values = processor(PHOTOS, padding=True)["pixel_values"]
+    greedy = model.generate(pixel_values, num_beams=1, temperature=0, max_length=5)
+    for narrow in ({"top_k": 1}, {"top_p": 1e-6}):
+        drawn = model.generate(pixel_values, do_sample=True, max_new_tokens=4, **narrow)
+        assert torch.equal(drawn, greedy) and drawn.shape[1] == 5
+    with pytest.raises(ValueError, match="does not take repetition_penalty"):
+        model.generate(pixel_values, repetition_penalty=2)
+
+
+def test_training_on_a_new_word_warns_until_it_is_added():
+    model, processor = tiny_captioner()
+    inputs = processor(PHOTOS[0], "a dog")
+    model.train().word_head.is_known[inputs["input_ids"][0, 2]] = False
+    with pytest.warns(UserWarning, match="add_words"):
+        assert model(**inputs).token_losses[0, 2] == 0
+    model.add_words(inputs["input_ids"])
+    assert model(**inputs).token_losses[0, 2] > 0 and not model.word_head.is_known[CLS]
+
+
 @pytest.mark.parametrize(("seed", "penalty"), itertools.product(range(4), [0.0, 1.0]))
 def test_a_wide_beam_finds_the_best_of_all_captions(seed, penalty):
     torch.manual_seed(seed)

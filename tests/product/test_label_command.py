@@ -8,10 +8,10 @@ import signal
 import numpy as np
 import pytest
 import supervision
-from PIL import Image
+from PIL import Image, ImageOps
 from pycocotools.coco import COCO
 
-from paml import Grounder, load_corpus
+from paml import Grounder, PamlError, load_corpus
 from paml.inference.torch_grounder import TorchGrounder
 from paml.models import save_model
 from support import ROOT, free_port, run_python, squares, tiny_model, tiny_processor
@@ -21,7 +21,7 @@ NAMES = [" 0.png", "1.png", "1.jpg", "a/1.png", "a/b/<i>'$x$'.png", "a_1.png", "
 KILLED = """
 import os, signal, sys
 from paml.cli import main
-from paml.labelling.progress import Progress
+from paml.labelling.record import Progress
 
 add, calls = Progress.add, []
 
@@ -127,13 +127,13 @@ def test_unreadable_files_are_listed_and_tried_again(label, photos, tmp_path):
     (photos / "gone.jpg").symlink_to("later")
     (photos / "loop").symlink_to(photos)
     os.mkfifo(photos / "pipe.jpg")
-    (photos / "notes.txt").touch()
+    (photos / "notes.txt").symlink_to("notes.txt")
     (photos / os.fsdecode(b"\xff.jpg")).write_bytes(whole)
     status, out, err = label("labels.jsonl")
-    assert status == 0 and out.endswith("on 7 photos, 6 unreadable\n")
-    assert err.count("unreadable: ") == 6 and "empty.png: the file is empty" in err
+    assert status == 0 and out.endswith("on 7 photos, 5 unreadable\n")
+    assert err.count("unreadable: ") == 5 and "empty.png: the file is empty" in err
     (photos / "later").write_bytes(whole)
-    assert label("labels.jsonl")[1].endswith("on 8 photos, 5 unreadable\n")
+    assert label("labels.jsonl")[1].endswith("on 8 photos, 4 unreadable\n")
 
 
 def test_a_killed_run_resumes_with_every_photo_once(label, photos, tiny_folder, tmp_path, encoded):
@@ -172,7 +172,7 @@ def test_corrections_and_other_files_are_never_overwritten(label, tmp_path):
     label("labels.jsonl")
     for name, cause in [("labels.jsonl", "was changed since"), ("mine.jsonl", "already exists")]:
         (tmp_path / name).write_text("corrected")
-        status, _, err = label(name)
+        status, _, err = label(name, phrases=["dog"])
         assert status == 1 and cause in err and (tmp_path / name).read_text() == "corrected"
     assert label("photos/a", "--format", "yolo")[0] == 1
     (tmp_path / "labels.jsonl").unlink()
@@ -209,3 +209,25 @@ def test_label_files_of_format_1_are_read(name):
     """Every release must pass this. Never write the stored files again."""
     corpus = load_corpus(ROOT / "tests" / "stored" / "labels-1" / name)
     assert corpus.describe() == f"{name} (model-labelled): 6 phrases on 6 photos"
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "labels.json"])
+def test_label_files_of_a_newer_format_are_refused(label, tmp_path, name):
+    label(name)
+    text = (
+        (tmp_path / name).read_text("utf-8").replace('"format_version": 1', '"format_version": 2')
+    )
+    (tmp_path / name).write_text(text, "utf-8")
+    with pytest.raises(PamlError, match="format version 2 is newer"):
+        load_corpus(tmp_path / name)
+
+
+def test_a_photo_that_trips_its_decoder_is_only_unreadable(label, monkeypatch):
+    def turn(image):
+        if image.format == "JPEG":
+            raise TypeError("a mistyped tag")
+        return image.copy()
+
+    monkeypatch.setattr(ImageOps, "exif_transpose", turn)
+    _, out, err = label("labels.jsonl")
+    assert "2 unreadable" in out and "turned.jpg: damaged (a mistyped tag)" in err

@@ -44,8 +44,6 @@ class CocoCaptions(SingleFile):
 
 
 class Karpathy(Source):
-    """Its `restval` photos are for training, as in the papers that use these splits."""
-
     unit = "caption"
 
     def __init__(self, path: Path, document: dict[str, Any]) -> None:
@@ -54,20 +52,16 @@ class Karpathy(Source):
 
     def splits(self) -> list[str]:
         with reading(self.identity.name):
-            return sort_splits(map(self._split, self.images))
+            return sort_splits(_split_named(image["split"]) for image in self.images)
 
     def rows(self, split: str | None) -> Iterator[Row]:
         for number, image in enumerate(self.images, 1):
             with reading(where := f"{self.identity.name}, image {number}"):
                 name = "/".join(filter(None, [image.get("filepath"), image["filename"]]))
                 captions = [sentence["raw"] for sentence in image["sentences"]] or [""]
-                is_wanted = split in (None, self._split(image))
+                is_wanted = split in (None, _split_named(image["split"]))
             if is_wanted:
                 yield from (_row(name, caption, where) for caption in captions)
-
-    @staticmethod
-    def _split(image: dict[str, Any]) -> str:
-        return "train" if image["split"] == "restval" else normalise_split(image["split"])
 
 
 class CaptionTable(Source):
@@ -110,7 +104,7 @@ class CaptionTable(Source):
 
     def _split(self, record: Record) -> str:
         value = record.fields.get(self.split_column or "")
-        return "" if value is None else normalise_split(str(value))
+        return "" if value is None else _split_named(str(value))
 
 
 class TokenFile(SingleFile):
@@ -167,6 +161,11 @@ def _recognise_file(path: Path) -> Source:
     if isinstance((document := records.first.fields).get("images"), list):
         return (CocoCaptions if "annotations" in document else Karpathy)(path, document)
     return CaptionTable(records)
+
+
+def _split_named(name: str) -> str:
+    """Karpathy's `restval` photos are for training, as in the papers that use his splits."""
+    return "train" if name == "restval" else normalise_split(name)
 
 
 def _row(image: str, caption: Any, where: str) -> Row:

@@ -18,7 +18,7 @@ class Coco(SingleFile):
         super().__init__(path, custom(path.name))
         self.document = document
         if isinstance(info := document.get("info"), dict) and info.get("model_labelled") is True:
-            self.is_model_labelled = True
+            self.note_model_labels(info.get("format_version"))
             if (photos := path.parent / str(info.get("photo_folder", ""))).is_dir():
                 self.home = photos
 

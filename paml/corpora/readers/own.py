@@ -54,7 +54,8 @@ class OwnData(Source):
                 return []
             raise ValueError("its split is empty")
 
-        self.is_model_labelled |= _is_set(fields, columns.model_labelled)
+        if _is_set(fields, columns.model_labelled):
+            self.note_model_labels(fields.get("format_version"))
         box = size = None
         if not _is_set(fields, columns.no_target):
             box = self._box(fields, columns)

@@ -1,6 +1,7 @@
 """Each task brings its model, batches, loss and validation to the one training loop."""
 
 from ...corpora import Corpus
+from ...errors import PamlError
 from ..job import Job
 from ..recipe import Recipe
 from .task import Task
@@ -15,6 +16,8 @@ def make_task(
         from .grounding import Grounding
 
         return Grounding(job, recipe, init, training, validation)
+    if recipe.task == "scst" and init is None:
+        raise PamlError("SCST improves a captioner that is trained already. Name one with --init.")
     from .captioning import Captioning
     from .pretraining import Pretraining
     from .scst import SelfCritical

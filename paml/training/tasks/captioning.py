@@ -1,5 +1,7 @@
 """The captioner's second stage: masked tokens in a caption that sees only its past."""
 
+import logging
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 
@@ -12,12 +14,14 @@ from transformers import BatchFeature
 
 from modeling_paml.modeling_oscar import IGNORED
 
-from ...captioning.presets import new_captioner
+from ...batching import batched
+from ...captioning.presets import new_captioner, processor_for
 from ...corpora import Corpus
-from ...corpora.progress import progress
 from ...digests import file_digest, value_digest, weights_digest
+from ...errors import PamlError
 from ...evaluation.caption_metrics import CaptionScores
 from ...models import load_captioner
+from ...progress import progress
 from ...regions.files import RegionFiles, check_source
 from ..features import RegionCache
 from ..figures import CaptionFigures, Figures
@@ -26,6 +30,8 @@ from ..masking import mask_tokens
 from ..recipe import Recipe
 from ..sampling import Rows, Sample
 from .task import Loss, Task, with_settings
+
+logger = logging.getLogger(__name__)
 
 MOST_MASKED = 3
 VALIDATION_PHOTOS = 32
@@ -46,14 +52,15 @@ class Captioning(Task):
         }
         self.files = RegionFiles(job.regions, self.sizes) if job.regions else None
         if init is None:
-            own_size = self.files and self.files.read(self.rows.images[0])["features"].shape[1]
-            self.model, self.processor = new_captioner(recipe.preset, own_size, **recipe.model)
+            width = self.files and self._width(self.files)
+            self.model, self.processor = new_captioner(recipe.preset, width, **recipe.model)
         else:
-            model, self.processor = load_captioner(init)
+            model, processor = load_captioner(init)
             self.model = with_settings(model, recipe.model, init, addable=())
-            self.processor.max_regions = self.model.config.max_regions
+            self.processor = processor_for(
+                self.model, processor.image_processor, processor.tokenizer
+            )
         check_source(self.model.detector is not None, job.regions)
-        self.model.word_head.meet(self._count_tokens())
 
     def digests(self) -> dict[str, str]:
         if self.files:
@@ -65,6 +72,7 @@ class Captioning(Task):
 
     def cache(self) -> None:
         self.photos = list(dict.fromkeys(photos_of(self.plan.used(), self.rows)))
+        self._add_words(self._check_regions(self.files) if self.files else self.model.config.tags)
         if not self.files:
             paths, model = {*self.photos, *self.validation_rows.images}, self.model
             fit, count = self.processor.image_processor, model.config.max_regions
@@ -73,7 +81,7 @@ class Captioning(Task):
     def regions(self, paths: Sequence[str]) -> dict[str, Tensor]:
         if not self.files:
             return self.model.region_inputs(self.detected.read(paths))
-        regions = list(map(self.files.read, paths))
+        regions = map(self.files.read, paths)
         return self.processor.encode_regions(regions, [self.sizes[path] for path in paths])
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
@@ -106,24 +114,33 @@ class Captioning(Task):
         """This process's photos, each with all of its captions."""
         self.model.eval()
         samples = [Sample(rows, f"val {rows[0]}") for rows in self.validation_rows.by_photo]
-        starts = range(0, len(samples), VALIDATION_PHOTOS)
-        batches = [samples[start : start + VALIDATION_PHOTOS] for start in starts]
+        batches = list(batched(samples, VALIDATION_PHOTOS))
         mine = batches[accelerator.process_index :: accelerator.num_processes]
         return tqdm(mine, "Validating", leave=False, disable=not accelerator.is_local_main_process)
 
-    def _count_tokens(self) -> Tensor:
-        """In the training captions and the tags. Every file of regions is checked on the way."""
-        config, tags = self.model.config, set(self.model.config.tags or ())
-        for path in progress(self.sizes, "Checking regions", "files") if self.files else ():
-            assert self.files
-            tags.update(self.files.read(path, config.region_size)["tags"])
-        rows = self.processor.tokenize([*self.rows.phrases, *tags])
-        counts = torch.tensor([token for row in rows for token in row])
-        counts = counts.bincount(minlength=config.vocab_size)
-        ends = max(1, int(counts[config.sep_token_id]))
-        counts[self.processor.tokenizer.all_special_ids] = 0
-        counts[config.sep_token_id] = ends
-        return counts
+    def _width(self, files: RegionFiles) -> int:
+        for path in self.sizes:
+            if len(features := files.read(path)["features"]):
+                return int(features.shape[1])
+        raise PamlError(f"{files.folder}: none of its files has a region")
+
+    def _check_regions(self, files: RegionFiles) -> set[str]:
+        """Read each file once, so that a bad one shows now. Return all their tags."""
+        config, tags, has_masks = self.model.config, set(), False
+        for path in progress(self.sizes, "Checking regions", "files"):
+            regions = files.read(path, config.region_size)
+            tags.update(regions["tags"])
+            has_masks |= regions["masks"] is not None
+        if has_masks and config.position_encoding != "sine":
+            logger.warning("note: only --set position_encoding=sine makes use of the masks")
+        return tags
+
+    def _add_words(self, tags: Iterable[str]) -> None:
+        rows = self.processor.tokenize(self.rows.phrases)
+        warnings.filterwarnings("ignore", ".* captions are cut to ")  # it has been said once
+        rows += self.processor.tokenize(list(tags) or [""])
+        ids = torch.tensor([token for row in rows for token in row])
+        self.model.add_words(ids[ids != self.processor.tokenizer.unk_token_id])
 
 
 def photos_of(samples: Sequence[Sample], rows: Rows) -> list[str]:

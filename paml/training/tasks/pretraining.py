@@ -55,7 +55,7 @@ class Pretraining(Captioning):
         inputs = self.processor.encode_captions([[rows.phrases[row]] for row in numbers])
         inputs |= self.regions(shown)
         words = torch.cat([inputs["input_ids"], inputs["tag_ids"]], 1)
-        special = torch.tensor([config.pad_token_id, config.cls_token_id, config.sep_token_id])
+        special = torch.tensor(self.processor.tokenizer.all_special_ids)
         pairs = zip(words, ~torch.isin(words, special), chances, strict=True)
         inputs["labels"] = torch.stack([mask_tokens(ids, m, config, rng) for ids, m, rng in pairs])
         inputs["input_ids"], inputs["tag_ids"] = words.tensor_split([len(inputs["input_ids"].T)], 1)

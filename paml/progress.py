@@ -1,4 +1,4 @@
-"""Progress on standard error, for work that turns out to be long."""
+"""Counts in words, and progress on standard error for work that turns out to be long."""
 
 import logging
 from collections.abc import Iterable
@@ -13,3 +13,7 @@ def progress(items: Iterable[Item], description: str, unit: str) -> Iterable[Ite
     wanted = logging.getLogger(__name__).isEnabledFor(logging.INFO)
     disable = None if wanted else True  # None: shown only on a terminal
     return tqdm(items, description, unit=f" {unit}", delay=2, leave=False, disable=disable)
+
+
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else ending}"

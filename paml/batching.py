@@ -1,12 +1,23 @@
-"""Work that threads do ahead of the model."""
+"""Batches, and work that threads do on them ahead of the model."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
+
+from .errors import PamlError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    if size < 1:
+        raise PamlError(f"batch_size must be 1 or more, not {size}")
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
 
 
 def prefetch(

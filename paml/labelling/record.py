@@ -6,17 +6,22 @@ kill costs one batch at most. Scores are kept whole, whatever the threshold.
 
 import json
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..digests import file_digest, value_digest
 from ..errors import PamlError
-from ..files import read_versioned, remove, write_json
+from ..files import read_versioned, remove, stamp, write_json
 
 FORMAT_VERSION = 1
-DIFFERENCES = {"phrases": "other phrases", "model": "another model", "folder": "another folder"}
+DIFFERENCES = {
+    "phrases": "other phrases",
+    "model": "another model",
+    "precision": "another precision",
+    "folder": "another folder",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Job:
     folder: str
     phrases: list[str]
     model: str
+    precision: str
     written: tuple[str, ...] = ()
 
 
@@ -57,36 +63,40 @@ class Progress:
     def begin(self) -> None:
         """Take up the earlier run, or start one. Refuse what would mix runs or lose corrections."""
         earlier = self._read_job() if self.job_file.exists() else None
-        if earlier:
-            asked = DIFFERENCES.items()
-            changes = [
-                text for key, text in asked if getattr(earlier, key) != getattr(self.job, key)
-            ]
-            if not changes:
-                self.job = earlier
-            elif self._has_output() or not earlier.written:
-                doomed = self.out if earlier.written else self.folder
-                raise PamlError(
-                    f"{self.out}: it was begun with {' and '.join(changes)} (its phrases: "
-                    f"{earlier.phrases}). Run it as it was, choose another --out, or delete "
-                    f"{doomed}."
-                )
-        self.check_output()
-        if self.job is not earlier:
+        self._check_output(earlier.written if earlier else ())
+        has_output = self._has_output()
+        asked = DIFFERENCES.items() if earlier else ()
+        changes = [text for key, text in asked if getattr(earlier, key) != getattr(self.job, key)]
+        if earlier and changes and (has_output or not earlier.written):
+            raise PamlError(
+                f"{self.out}: it was begun with {' and '.join(changes)} (its phrases: "
+                f"{earlier.phrases}). Run it as it was, choose another --out, or delete "
+                f"{self.out if has_output else self.folder}."
+            )
+        if changes:  # that run ended, and its output was taken away
             remove(self.folder)
-            self._write_job()
-
-    def check_output(self) -> None:
-        if self._has_output() and _digest(self.out) not in self.job.written:
-            cause = "was changed since it was written" if self.job.written else "already exists"
-            raise PamlError(f"{self.out}: it {cause}, and would be lost. Choose another --out.")
-
-    def note_output(self, staged: Path) -> None:
-        """Call this before `staged` takes the output's place, so that a kill finds either known."""
-        self.check_output()
-        current = [_digest(self.out)] if self._has_output() else []
-        self.job = replace(self.job, written=(*current, _digest(staged)))
+        elif earlier and has_output:
+            self.job = earlier
         self._write_job()
+
+    def publish(self, write: Callable[[Path], None]) -> None:
+        """Have a file or a folder written, and put it in the output's place."""
+        staged, previous = (self.out.with_name(f".{self.out.name}.{n}") for n in ("new", "old"))
+        remove(staged)
+        try:
+            write(staged)
+            self._check_output(self.job.written)
+            # Noted first, so that after a kill either output is known as ours.
+            current = [_digest(self.out)] if self._has_output() else []
+            self.job = replace(self.job, written=(*current, _digest(staged)))
+            self._write_job()
+            remove(previous)
+            if self.out.is_dir() or (self.out.exists() and staged.is_dir()):
+                self.out.replace(previous)
+            staged.replace(self.out)
+        finally:
+            remove(staged)
+        remove(previous)
 
     def add(self, entries: Sequence[Entry]) -> None:
         with self.own_part.open("ab") as file:
@@ -120,6 +130,11 @@ class Progress:
             return None
         return entry if entry.fault or len(entry.found) == len(self.job.phrases) else None
 
+    def _check_output(self, written: Sequence[str]) -> None:
+        if self._has_output() and _digest(self.out) not in written:
+            cause = "was changed since it was written" if written else "already exists"
+            raise PamlError(f"{self.out}: it {cause}, and would be lost. Choose another --out.")
+
     def _has_output(self) -> bool:
         return any(self.out.iterdir()) if self.out.is_dir() else self.out.exists()
 
@@ -129,14 +144,6 @@ class Progress:
 
     def _write_job(self) -> None:
         write_json(self.job_file, {"format_version": FORMAT_VERSION, **asdict(self.job)})
-
-
-def stamp(path: Path) -> list[int]:
-    try:
-        status = path.stat()
-    except OSError:
-        return []
-    return [status.st_size, status.st_mtime_ns]
 
 
 def _digest(out: Path) -> str:
