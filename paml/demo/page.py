@@ -30,14 +30,15 @@ def build_page(models: Models) -> gr.Blocks:
         sentence, nouns = models.describe(path)
         return sentence, gr.skip() if nouns is None else nouns
 
-    output = partial(gr.Image, interactive=False, visible=False, buttons=["download", "fullscreen"])
+    # With no label or buttons, which would lie on top of the boxes' own labels.
+    output = partial(gr.Image, interactive=False, visible=False, show_label=False, buttons=[])
     with gr.Blocks(title="PAML", analytics_enabled=False, delete_cache=(HOUR, 24 * HOUR)) as page:
         gr.Markdown(HEADING)
-        upload = gr.State(time_to_live=HOUR)
+        photo, upload = gr.State(), gr.State(time_to_live=HOUR)
         with gr.Row():
             with gr.Column(scale=2):
                 # Not gr.Image, which decodes an upload itself and hides why that failed.
-                photo = gr.File(label="Photo", height=150, elem_id="photo")
+                drop = gr.File(label="Photo", height=170, elem_id="photo")
                 phrases = gr.Textbox(
                     label="Phrases, one a line", placeholder="the left dog\na red ball", lines=3
                 )
@@ -47,12 +48,20 @@ def build_page(models: Models) -> gr.Blocks:
                     button = gr.Button("Caption and ground", variant="primary")
                 caption = gr.Textbox(label="Caption", interactive=False, max_lines=4, lines=2)
             with gr.Column(scale=3):
-                picture = output(label="Boxes", format="jpeg", elem_id="picture")
-                message = gr.Textbox(NO_PHOTO, label="Result", interactive=False, lines=2)
-                maps = output(label="Relevance: bright is high", format="jpeg", elem_id="maps")
+                picture = output(
+                    alt_text="The photo, with its boxes", format="jpeg", elem_id="picture"
+                )
+                message = gr.Textbox(
+                    NO_PHOTO, label="Result: x0, y0, x1, y1", interactive=False, lines=2
+                )
+                maps = output(alt_text="Relevance maps", format="jpeg", elem_id="maps")
 
         # One at a time for all visitors: a tokenizer cannot serve two threads.
         private: dict[str, Any] = {"api_visibility": "private", "concurrency_id": "models"}
+        # The drop zone is emptied at once, so that the next photo can land in it.
+        drop.upload(
+            lambda path: (path, None), drop, [photo, drop], show_progress="hidden", **private
+        )
         gr.on(
             [photo.change, phrases.change, threshold.change],
             show,
@@ -94,7 +103,6 @@ def serve(
             enable_monitoring=False,
             footer_links=[],
             max_file_size="200mb",
-            allowed_paths=[str(example_photo())],
             theme=gr.themes.Default(**FONTS),
         )
     except OSError:

@@ -7,15 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from processing.photos import load_photo
 
 from ..captioning.captioner import Captioner
 from ..captioning.noun_phrases import noun_phrases
-from ..drawing import TILE, contact_sheet, draw_boxes, draw_found, format_found
+from ..drawing import TILE, contact_sheet, draw_found, format_found
 from ..errors import PamlError
-from ..explaining.maps import heat_map, relevance, shrunk, spread
+from ..explaining.maps import heat_map, relevance, shrunk, spread, stretched
 from ..inference.grounder import EncodedPhoto, Grounder
 from ..inference.torch_grounder import TorchGrounder
 
@@ -90,10 +91,8 @@ class Models:
         if isinstance(self.ground, TorchGrounder):
             [found], outputs = self.ground.inspect(upload.encoded.features, [phrases])
             if (weights := relevance(self.ground, outputs)) is not None:
-                small = shrunk(upload.shown, TILE)
-                tiles = [heat_map(spread(w, small, self.ground.fitting), small) for w in weights]
-                named = zip(tiles, phrases, strict=True)
-                maps = contact_sheet([draw_boxes(t, [(0, 0, 0, 0)], [p]) for t, p in named], 2)
+                pairs = zip(weights, phrases, strict=True)
+                maps = contact_sheet([self._map(upload.shown, *pair) for pair in pairs], 2)
         else:
             found = self.ground(upload.encoded, phrases)
 
@@ -105,6 +104,11 @@ class Models:
             else:
                 lines.append(f"{row['phrase']}: under the threshold, score {row['score']:.2f}")
         return View(upload, draw_found(upload.shown, kept), maps, "\n".join(lines))
+
+    def _map(self, photo: Image.Image, weights: np.ndarray, phrase: str) -> Image.Image:
+        small = shrunk(photo, TILE)
+        heat = heat_map(stretched(spread(weights, small, self.ground.fitting)), small)
+        return draw_found(heat, [], f"Relevant to: {phrase[:60]}")
 
 
 def _without_folder(error: PamlError, path: str) -> str:

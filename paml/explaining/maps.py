@@ -39,6 +39,11 @@ def heat_map(values: np.ndarray, photo: Image.Image) -> Image.Image:
     return Image.blend(heat, photo.convert("L").convert("RGB"), PHOTO_SHARE)
 
 
+def stretched(values: np.ndarray) -> np.ndarray:
+    """From the lowest to the highest, as 0 to 1. Unstretched, relevance looks much alike."""
+    return (values - values.min()) / max(float(np.ptp(values)), 1e-6)
+
+
 def shrunk(photo: Image.Image, longest: int) -> Image.Image:
     small = photo.copy()
     small.thumbnail((longest, longest))

@@ -17,7 +17,7 @@ from sklearn.manifold import TSNE
 from processing.fitting import Fitting
 
 from .inspection import AROUND, PATCH_SIZE, PATCHES, Inspection, Patch
-from .maps import HEAT, heat_map, shrunk, spread
+from .maps import HEAT, heat_map, shrunk, spread, stretched
 
 PANEL = 3.0  # inches
 PIXELS = 480
@@ -43,12 +43,15 @@ def plot_features(seen: Inspection, fitting: Fitting) -> Figure:
     for phrase, panels in enumerate(rows):
         panels[0].imshow(photo)
         _outline(panels[0], np.array(seen.found[phrase]["box"]) * photo.width / seen.photo.width)
-        panels[2].imshow(heat_map(spread(seen.relevance[phrase], photo, fitting), photo))
+        weights = spread(seen.relevance[phrase], photo, fitting)
+        panels[2].imshow(heat_map(stretched(weights), photo))
+        panels[2].set_xlabel(f"from {weights.min():.2f} to {weights.max():.2f}")
         for panel, features in ((panels[1], seen.before), (panels[3], seen.after)):
             channels = _as_colours(features[phrase], seen.is_real).T
             panel.imshow(np.dstack([spread(channel, photo, fitting) for channel in channels]))
     _explain(figure, "In the features, like colours are like features, and dark means weak.")
-    figure.colorbar(ScalarMappable(cmap=COLOURS), ax=rows, label="Relevance", shrink=0.8)
+    bar = figure.colorbar(ScalarMappable(cmap=COLOURS), ax=rows, label="Relevance", shrink=0.8)
+    bar.set_ticks([0, 1], labels=["lowest", "highest"])
     return figure
 
 
@@ -89,6 +92,7 @@ def plot_bank(
         panel.scatter(*places[~used].T, size / 3, "lightgrey")
         dots = panel.scatter(*places[used].T, size, shares[used], norm=norm, cmap="viridis")
         panel.set(title=f"{title}: {used.sum():,} in use", xticks=[], yticks=[])
+        panel.margins(0.1)
         for turn, number in enumerate(marked):
             panel.annotate(
                 str(number),

@@ -14,7 +14,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from paml import Captioner
+from paml.digests import weights_digest
 from paml.evaluation.caption_metrics import CaptionScores
+from paml.evaluation.results import read_results
 from paml.models import load_captioner, save_model
 from paml.provenance import Training
 from paml.training.masking import mask_tokens
@@ -201,6 +203,20 @@ def test_what_cannot_run_is_refused(train, no_detector, tiny_folder, data, tmp_p
     ]:
         assert status == 1 and cause in err.splitlines()[-1]
     assert not (tmp_path / "run").exists()
+
+
+def test_a_captioner_of_format_1_captions_and_resumes(train, tmp_path):
+    """Every release must pass this. Never write the stored files again."""
+    stored = ROOT / "tests" / "stored" / "captioner-1"
+    expected, captioner = json.loads((stored / "expected.json").read_text()), Captioner.load(stored)
+    assert {name: captioner(stored / name) for name in expected} == expected
+    assert read_results(stored, weights_digest(captioner.model))[0].cider > 100
+    (tmp_path / "run").mkdir()
+    shutil.copy(stored / "checkpoint.safetensors", tmp_path / "run")
+    status, _, err = train(
+        "--resume", "--max-steps", 81, data=stored / "captions.jsonl", init=stored
+    )
+    assert status == 0 and "Resuming after step 80" in err
 
 
 def test_the_papers_recipes_have_its_epochs_and_batch():

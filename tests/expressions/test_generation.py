@@ -9,7 +9,9 @@ from PIL import Image
 
 from paml.corpora import load_corpus
 from paml.expressions import generate
+from paml.expressions.generation import _caption_snippets
 from paml.expressions.places import places
+from paml.expressions.relations import by_belongings
 from paml.expressions.scene import Scene
 from paml.expressions.vocabulary import parse
 
@@ -175,3 +177,22 @@ def test_flickrs_captions_and_groups_give_expressions(shared_data):
         assert -1e-6 <= x0 < x1 <= row["width"] + 1e-6 and -1e-6 <= y0 < y1 <= row["height"] + 1e-6
         if row["phrase"].startswith("leftmost"):
             assert x0 + x1 < 1.1 * row["width"]
+
+
+def test_a_belonging_names_only_the_person_who_has_it():
+    ball, shared = [8, 50, 20, 62], [25, 50, 42, 62]
+    both = scene(("a girl", LEFT), ("a girl", MIDDLE), ("a red ball", ball), ("a rope", shared))
+    first, second = (by_belongings(t, both.rivals(t), both) for t in both.things[:2])
+    assert (first, second) == (["* with ball", "the * with the red ball"], [])
+
+
+def test_a_snippet_runs_from_the_thing_to_the_next_one_in_its_caption():
+    caption = "A boy waves as an old man is holding a red cup near a door ."
+    things = [("A boy", LEFT), ("an old man", RIGHT), ("a red cup", MIDDLE), ("a door", LEFT)]
+    both = scene(*things)
+    for row in both.rows:
+        row["caption"] = caption
+    assert [list(_caption_snippets(thing, both)) for thing in both.things[1:]] == [
+        ["old man holding red cup"],
+        [],
+    ]

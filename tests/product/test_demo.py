@@ -134,7 +134,6 @@ def test_a_bad_upload_shows_its_cause_and_text_stays_text(visit, ground):
     page, (photo, _) = visit(), squares(3)
     upload(page, b"<script>document.title='run'</script>", "<b>$x$.png")
     expect(result(page)).to_have_value(re.compile(r"^[^/]*\.png: not an image"))
-    page.locator("#photo").get_by_label("Clear").click()
     upload(page, photo, """<img src=x onerror="document.title='run'">.png""")
     ask(page, ODD)
     expect(result(page)).to_have_value(format_found(ground(photo, [ODD])[0]))
