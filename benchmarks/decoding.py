@@ -9,6 +9,7 @@ import sys
 import time
 import timeit
 from collections import defaultdict
+from typing import Any
 
 import torch
 
@@ -31,7 +32,7 @@ def main() -> None:
     assert model.detector is not None
     photos = [whole.crop((20 * n, 10 * n, 512 - 15 * n, 512)) for n in range(8)]
     found = model.detector(captioner.processor(photos)["pixel_values"], model.config.max_regions)
-    regions = model.region_inputs(found)
+    regions: dict[str, Any] = model.region_inputs(found)
 
     print(f"{describe_machine()[0]}. Median ms of {ROUNDS} rounds.")
     print("| Photos | Beams | Cached | Uncached | Ratio |\n|---|---|---|---|---|")

@@ -13,6 +13,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
+from transformers import BatchFeature
 
 import train_accelerate
 from paml.corpora import Corpus, load_corpus
@@ -58,12 +59,13 @@ def captions_of(
 def caption(folder: Path, photos: list[str]) -> dict[str, str]:
     """From the regions that training has cached, which spares running the detector for each row."""
     model, processor = load_captioner(folder)
-    assert model.to(choose_device(None)).detector is not None
+    model.to(choose_device(None))
+    assert model.detector is not None
     cache = RegionCache(model.detector, processor.image_processor, photos, model.config.max_regions)
     captions = []
     for start in range(0, len(photos), BATCH):
         inputs = model.region_inputs(cache.read(photos[start : start + BATCH]))
-        ids = model.generate(**{name: value.to(model.device) for name, value in inputs.items()})
+        ids = model.generate(**BatchFeature(inputs).to(model.device))
         captions += processor.batch_decode(ids)
     return dict(zip(photos, captions, strict=True))
 

@@ -226,7 +226,7 @@ class PamlModel(PreTrainedModel):
         odds: Tensor,
         labels: Tensor,
         dense_map: Tensor | None,
-        object_map: Tensor,
+        object_map: Tensor | None,
         seed: Tensor | None,
         mask: Tensor | None,
     ) -> Tensor:
@@ -236,7 +236,8 @@ class PamlModel(PreTrainedModel):
         if dense_map is not None:
             painted = paint(labels, grid_side(dense_map.shape[1]))
             loss = loss + config.dense_loss_weight * dense_loss(dense_map, painted, mask)
-            if seed is not None:  # a seed on another object must not pull its box away from that
+            if seed is not None and object_map is not None:
+                # A seed on another object must not pull its box away from that object.
                 fit = fit + config.dense_loss_weight * dense_loss(object_map, painted, mask)
                 fit = fit * ((seed * painted).sum(-1) > 0)
         return loss + fit * is_present

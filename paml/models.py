@@ -160,7 +160,8 @@ def _load_head(folder: Path, config: Any) -> tuple[Model, Processor]:
     else:
         from .regions.detection import OwlVit  # late, since grounding has no use for it
 
-        OwlVit(str(vision), config.vision_revision).copy_into(model.detector)
+        if model.detector is not None:
+            OwlVit(str(vision), config.vision_revision).copy_into(model.detector)
         model.embeddings.words.weight = text_backbone.get_input_embeddings().weight
     load_weights(model, load_file(folder / HEAD_FILE), head_weights(model))
     return model.eval(), _load_processor(folder, config, text, text_backbone.config)

@@ -33,7 +33,7 @@ class Captioner:
         self, photo: Any, beams: int = BEAMS, regions: Mapping[str, Any] | None = None
     ) -> str:
         """One beam is greedy. `regions` are for a model that has no detector."""
-        return next(self.each([photo], beams=beams, regions=regions and [regions]))
+        return next(self.each([photo], beams=beams, regions=None if regions is None else [regions]))
 
     def each(
         self,
@@ -42,10 +42,11 @@ class Captioner:
         beams: int = BEAMS,
         regions: Iterable[Mapping[str, Any]] | None = None,
     ) -> Iterator[str]:
-        pairs = zip(photos, regions or repeat(None), strict=bool(regions))
+        sets: Iterable[Any] = repeat(None) if regions is None else regions
+        pairs = zip(photos, sets, strict=regions is not None)
         for batch in batched(pairs, batch_size):
             images, given = map(list, zip(*batch, strict=True))
-            inputs = self.processor(images, regions=given if regions else None)
+            inputs = self.processor(images, regions=None if regions is None else given)
             try:
                 with torch.inference_mode():
                     ids = self.model.generate(**inputs.to(self.model.device), num_beams=beams)

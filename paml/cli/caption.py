@@ -53,11 +53,8 @@ def run(args: argparse.Namespace) -> None:
     captioner = Captioner.load(args.model, args.device)
     check_source(captioner.model.detector is not None, args.regions)
     ground = Grounder.load(args.grounding_model, args.device) if args.ground or args.out else None
-    files, width = (
-        args.regions and RegionFiles(args.regions, paths),
-        captioner.model.config.region_size,
-    )
-    regions = files and (files.read(path, width) for path in paths)
+    width = captioner.model.config.region_size
+    regions = RegionFiles(args.regions, paths).read_each(paths, width) if args.regions else None
     captions = captioner.each(paths, beams=args.beams, regions=regions)
 
     records, pictures = [], []

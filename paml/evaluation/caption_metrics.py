@@ -134,7 +134,8 @@ class CiderReward(CiderScorer):
         self, captions: Sequence[str], has_ended: Sequence[bool], references: Sequence[str]
     ) -> list[float]:
         """Score several captions of one photo."""
-        self.crefs, self.ctest = [], []
+        self.crefs.clear()
+        self.ctest.clear()
         group = [f"{tidy(text)} {END}" for text in references]
         for caption, ended in zip(captions, has_ended, strict=True):
             self.cook_append(f"{tidy(caption)} {END if ended else ''}", group)

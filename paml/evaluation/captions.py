@@ -101,7 +101,7 @@ class CaptionEvaluator(Runner):
 
         def answer(batch: list[tuple[str, str | None]]) -> list[tuple[str, str]]:
             paths = [path for path, _ in batch]
-            given = files and [files.read(path, model.config.region_size) for path in paths]
+            given = files.read_each(paths, model.config.region_size) if files else None
             captions = self.captioner.each(paths, len(paths), regions=given)
             return list(zip(paths, captions, strict=True))
 

@@ -1,7 +1,7 @@
 """A model's card, made from its config, its training record and its stored results."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
@@ -52,6 +52,7 @@ def make_card(address: Address, facts: Facts, edits: Edits) -> str:
     location = repr(address.name)
     if address.revision and not address.revision.startswith("refs/"):  # a PR will be merged
         location += f", revision={address.revision!r}"
+    results: Callable[[Sequence[Any]], str]
     template, defaults, results = TEMPLATE, DEFAULTS, _results
     if facts.config["model_type"] == CAPTIONER_TYPE:
         template, defaults, results = CAPTIONER_TEMPLATE, CAPTIONER_DEFAULTS, _caption_results

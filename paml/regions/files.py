@@ -3,7 +3,7 @@
 import logging
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,9 @@ class RegionFiles:
         if len(checked.features) and width not in (None, found := checked.features.shape[1]):
             raise PamlError(f"{path}: it has {found} features a region; the model takes {width}")
         return dict(zip(ARRAYS, checked, strict=True))
+
+    def read_each(self, photos: Iterable[str | Path], width: int) -> Iterator[dict[str, Any]]:
+        return (self.read(photo, width) for photo in photos)
 
 
 def check_source(has_detector: bool, folder: Path | None) -> None:

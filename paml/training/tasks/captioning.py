@@ -52,7 +52,7 @@ class Captioning(Task):
         }
         self.files = RegionFiles(job.regions, self.sizes) if job.regions else None
         if init is None:
-            width = self.files and self._width(self.files)
+            width = self._width(self.files) if self.files else None
             self.model, self.processor = new_captioner(recipe.preset, width, **recipe.model)
         else:
             model, processor = load_captioner(init)
@@ -101,7 +101,8 @@ class Captioning(Task):
         return Loss(outputs.loss, outputs.token_losses)
 
     def validate(self, accelerator: Accelerator) -> Figures:
-        rows, found = self.validation_rows, []
+        rows = self.validation_rows
+        found: list[tuple[list[int], str]] = []
         for batch in self.validation_batches(accelerator):
             inputs = BatchFeature(self.regions(photos_of(batch, rows))).to(accelerator.device)
             captions = self.processor.batch_decode(self.model.generate(**inputs, num_beams=1))
