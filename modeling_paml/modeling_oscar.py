@@ -130,6 +130,7 @@ class OscarModel(PreTrainedModel):
         labels: Tensor | None = None,
         is_masked: bool = False,
         match_labels: Tensor | None = None,
+        temperature: float = 1.0,
         return_dict: bool | None = None,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
@@ -141,6 +142,7 @@ class OscarModel(PreTrainedModel):
             unless `input_ids` `is_masked` at those places already.
         match_labels: for pre-training, whether each caption is its photo's. All tokens then see one
             another, and `labels` go on through the tags.
+        temperature: divides the logits in the losses, to score captions that were sampled at it.
         """
         if output_attentions or output_hidden_states:
             raise ValueError("this model gives neither its attentions nor its hidden states")
@@ -169,7 +171,7 @@ class OscarModel(PreTrainedModel):
         else:
             states = self._predict(input_ids, mask, wanted, self._remember(context).rows(index))
         targets = torch.searchsorted(known, labels[wanted])
-        losses = F.cross_entropy(score(states), targets, reduction="none")
+        losses = F.cross_entropy(score(states) / temperature, targets, reduction="none")
         token_losses = losses.new_zeros(wanted.shape).masked_scatter(wanted, losses)
         loss = (token_losses.sum(1) / wanted.sum(1).clamp(min=1)).mean()
         if match_logits is not None and match_labels is not None:

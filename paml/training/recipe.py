@@ -16,6 +16,7 @@ SCHEDULES = ("cosine", "linear", "step")
 MAY_BE_ZERO = (
     *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
     *("warmup", "validation_fraction", "seed", "expressions", "absent_phrases", "coarse"),
+    "bleu_weight",
 )
 
 
@@ -38,6 +39,9 @@ class Recipe:
     mirror: bool = _setting(False, "flip half of the samples; both ways round are cached")
     augment: bool = _setting(False, "flip, crop, shrink, shift and recolour; nothing is cached")
     samples_per_photo: int = _setting(5, "the captions that SCST draws for a photo")
+    temperature: float = _setting(1.0, "SCST draws and scores captions at this temperature")
+    mean_baseline: bool = _setting(False, "SCST compares samples with one another, not with greedy")
+    bleu_weight: float = _setting(0.0, "SCST's reward is CIDEr-D plus this much of BLEU-4")
     learning_rate: float = _setting(1e-4, "AdamW's rate for everything but the two groups below")
     backbone_learning_rate: float = _setting(0.0, "0 freezes the backbones and caches their output")
     fusion_learning_rate: float | None = _setting(None, "the fusion layers' rate, if it differs")
@@ -66,6 +70,8 @@ class Recipe:
         for name in ONLY_GROUNDING if self.is_for_captions else ():
             if getattr(self, name):
                 raise PamlError(f"{name} is for grounding, and this recipe's task is {self.task}")
+        if self.mean_baseline and self.samples_per_photo < 2:
+            raise PamlError("mean_baseline needs 2 or more samples_per_photo")
         if self.schedule not in SCHEDULES:
             raise PamlError(f"schedule is {' or '.join(SCHEDULES)}, not {self.schedule!r}")
         for name in ("warmup", "coarse", "validation_fraction"):

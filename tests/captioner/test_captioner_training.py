@@ -74,10 +74,11 @@ def test_caption_training_learns_from_precomputed_regions(
     assert Training.read(tmp_path / "run").validation_measure.startswith("CIDEr")
 
 
-def test_scst_raises_cider(train, no_detector, data, tmp_path):
+@pytest.mark.parametrize("baseline", ["--mean-baseline", "--no-mean-baseline"])
+def test_scst_raises_cider(train, no_detector, data, tmp_path, baseline):
     flags = "--regions", data.parent / "regions", "--validations", 1
     train(*flags, "--learning-rate", 5e-3, "--max-steps", 25, init=no_detector, output="first")
-    flags += "--task", "scst", "--learning-rate", 3e-4, "--max-steps", 30
+    flags += "--task", "scst", baseline, "--learning-rate", 3e-4, "--max-steps", 30
     status, out, _ = train(*flags, init=tmp_path / "first")
     before, after = figures(r"CIDEr ([\d.]+)", out)
     assert status == 0 and after > 1.05 * before

@@ -173,6 +173,9 @@ def test_sampling_follows_the_models_probabilities(temperature):
     logits[SEP] = -torch.inf
     shares = drawn[:, 1].bincount(minlength=len(logits)) / len(drawn)
     assert_close(shares, (logits / temperature).softmax(-1), atol=0.025, rtol=0)
+    scored = model(drawn[:1], labels=drawn[:1], temperature=temperature, **processor(PHOTOS[0]))
+    whole = model(drawn[:1], **processor(PHOTOS[0])).logits[0, 1] / temperature
+    assert_close(scored.token_losses[0, 1], -whole.log_softmax(-1)[drawn[0, 1]])
 
 
 def test_the_usual_options_of_generate():

@@ -16,7 +16,7 @@ from .task import Loss
 
 
 class SelfCritical(Captioning):
-    """Sampled captions become likelier by as much as their CIDEr beats the greedy caption's."""
+    """Sampled captions become likelier by as much as their reward beats a baseline."""
 
     @cached_property
     def references(self) -> dict[str, list[str]]:
@@ -25,7 +25,7 @@ class SelfCritical(Captioning):
 
     @cached_property
     def reward(self) -> CiderReward:
-        return CiderReward(list(self.references.values()))
+        return CiderReward(list(self.references.values()), self.recipe.bleu_weight)
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
         return BatchFeature(self.regions(photos_of(samples, self.rows)))
@@ -36,21 +36,32 @@ class SelfCritical(Captioning):
             layer.training = True  # the layer's own flag only allows gradient checkpointing
 
     def loss(self, model: nn.Module, samples: Sequence[Sample], inputs: BatchFeature) -> Loss:
-        count = self.recipe.samples_per_photo
-        greedy = self.model.generate(**inputs, num_beams=1)
-        drawn = self.model.generate(**inputs, do_sample=True, num_return_sequences=count)
-        groups = zip(photos_of(samples, self.rows), greedy, drawn.split(count), strict=True)
-        rewards = torch.tensor([self._rewards(path, [best, *own]) for path, best, own in groups])
-        advantages = (rewards[:, 1:] - rewards[:, :1]).to(drawn.device)
+        count, temperature = self.recipe.samples_per_photo, self.recipe.temperature
+        paths = photos_of(samples, self.rows)
+        drawn = self.model.generate(
+            **inputs, do_sample=True, temperature=temperature, num_return_sequences=count
+        )
+        rewards = self._rewards(paths, drawn)
+        if self.recipe.mean_baseline:  # of the photo's other samples (Luo, 2020)
+            baseline = (rewards.sum(1, keepdim=True) - rewards) / (count - 1)
+        else:
+            baseline = self._rewards(paths, self.model.generate(**inputs, num_beams=1))
+        advantages = (rewards - baseline).to(drawn.device)
 
         labels = drawn.masked_fill(drawn == self.model.config.pad_token_id, IGNORED)
         labels[:, 0] = IGNORED
         index = torch.arange(len(samples), device=drawn.device).repeat_interleave(count)
-        surprise = model(drawn, photo_index=index, labels=labels, **inputs).token_losses.sum(1)
+        outputs = model(drawn, photo_index=index, labels=labels, temperature=temperature, **inputs)
+        surprise = outputs.token_losses.sum(1)
         losses = (advantages * surprise.view_as(advantages)).mean(1)
         rows = losses.new_tensor([len(sample.rows) for sample in samples])
         return Loss((losses * rows).sum() / rows.sum())
 
-    def _rewards(self, path: str, captions: list[Tensor]) -> list[float]:
-        has_ended = [self.model.config.sep_token_id in ids for ids in captions]
-        return self.reward(self.processor.batch_decode(captions), has_ended, self.references[path])
+    def _rewards(self, paths: list[str], captions: Tensor) -> Tensor:
+        """One row a photo, from as many captions for each."""
+        rewards = []
+        for path, own in zip(paths, captions.chunk(len(paths)), strict=True):
+            has_ended = [self.model.config.sep_token_id in ids for ids in own]
+            texts = self.processor.batch_decode(own)
+            rewards.append(self.reward(texts, has_ended, self.references[path]))
+        return torch.tensor(rewards)
