@@ -150,7 +150,7 @@ def test_a_model_that_gives_nan_gets_no_figure(paml, data, tmp_path):
         parameter.data.fill_(torch.nan)
     save_model(broken, tiny_processor(), tmp_path / "broken")
     status, out, err = paml("evaluate", "--data", data, "--model", tmp_path / "broken")
-    assert (status, out) == (1, "") and "not finite" in err
+    assert (status, out) == (1, "") and "not numbers" in err
 
 
 def test_the_data_is_never_overwritten(paml, data, model):

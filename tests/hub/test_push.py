@@ -290,7 +290,7 @@ def test_damaged_weights_are_not_uploaded(push, hub, model):
     damaged = tiny_model()
     torch.nn.init.constant_(damaged.decoder.first_query, torch.nan)
     save_model(damaged, tiny_processor(), model)
-    assert "weights are damaged" in failure(push())
+    assert "so it is damaged" in failure(push())
     assert not hub.repos
 
 

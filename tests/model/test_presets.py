@@ -40,7 +40,10 @@ def test_paper_preset_has_the_papers_sizes_and_starts_as_bert():
 def test_small_preset_keeps_every_module_of_the_paper():
     model, _ = new_model("small")
     switches = {k: v for k, v in vars(model.config).items() if k.startswith(("use_", "learn_"))}
-    assert [name for name, on in switches.items() if not on] == ["use_printed_gaussian"]
+    assert [name for name, on in switches.items() if not on] == [
+        "use_printed_gaussian",
+        "use_instance_picker",
+    ]
     assert model.config.num_neighbours == 5 and model.config.num_stages > 1
 
 

@@ -52,7 +52,7 @@ def test_a_rate_of_zero_freezes_the_backbones_and_scalars_never_decay():
 
 
 def test_every_field_has_a_flag():
-    values = {"preset": "paper", "corpus": "referit", "schedule": "step"}
+    values = {"preset": "paper", "corpus": "referit", "task": "scst", "schedule": "step"}
     for setting in fields(Recipe)[:-1]:
         flag = "--" + setting.name.replace("_", "-")
         if setting.type is bool:
@@ -87,7 +87,7 @@ def test_a_file_extends_another_and_the_command_line_wins(tmp_path):
         ('schedule = "flat"', "cosine or linear or step"),
         ("epochs: 3", "line 1"),
         ('extends = "mine.toml"', "extends itself"),
-        ('extends = "papre"', "built-in recipes are finetune, paper"),
+        ('extends = "papre"', "built-in recipes are .*finetune, paper"),
     ],
 )
 def test_a_faulty_recipe_is_named(tmp_path, text, cause):
