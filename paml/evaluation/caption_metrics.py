@@ -112,9 +112,8 @@ class CiderReward(CiderScorer):
     A caption's end counts as a word. Without that, training learns to stop on "with a".
     """
 
-    def __init__(self, references: Sequence[Sequence[str]], bleu_weight: float = 0.0) -> None:
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
         super().__init__()
-        self.bleu_weight = bleu_weight
         self.log_photos = math.log(len(references))
         for group in references:  # one photo at a time, since its counts are large
             self.crefs: list[Any] = []
@@ -138,9 +137,6 @@ class CiderReward(CiderScorer):
         self.crefs.clear()
         self.ctest.clear()
         group = [f"{tidy(text)} {END}" for text in references]
-        bleu = BleuScorer()
         for caption, ended in zip(captions, has_ended, strict=True):
-            for scorer in (self, bleu):
-                scorer.cook_append(f"{tidy(caption)} {END if ended else ''}", group)
-        pairs = zip(self.compute_cider(), bleu.compute_score("closest")[1][3], strict=True)
-        return [float(cider + self.bleu_weight * bleu_4) for cider, bleu_4 in pairs]
+            self.cook_append(f"{tidy(caption)} {END if ended else ''}", group)
+        return list(map(float, self.compute_cider()))

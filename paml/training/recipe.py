@@ -16,7 +16,6 @@ SCHEDULES = ("cosine", "linear", "step")
 MAY_BE_ZERO = (
     *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
     *("warmup", "validation_fraction", "seed", "expressions", "absent_phrases", "coarse"),
-    "bleu_weight",
 )
 
 
@@ -41,7 +40,6 @@ class Recipe:
     samples_per_photo: int = _setting(5, "the captions that SCST draws for a photo")
     temperature: float = _setting(1.0, "SCST draws and scores captions at this temperature")
     mean_baseline: bool = _setting(False, "SCST compares samples with one another, not with greedy")
-    bleu_weight: float = _setting(0.0, "SCST's reward is CIDEr-D plus this much of BLEU-4")
     learning_rate: float = _setting(1e-4, "AdamW's rate for everything but the two groups below")
     backbone_learning_rate: float = _setting(0.0, "0 freezes the backbones and caches their output")
     fusion_learning_rate: float | None = _setting(None, "the fusion layers' rate, if it differs")

@@ -46,8 +46,6 @@ def test_the_reward_weighs_words_by_the_whole_corpus_and_wants_an_end():
     assert found == pytest.approx(expected[1].tolist()) and math.isfinite(sum(found))
     ended, cut = reward([REFERENCES[0][0]] * 2, [True, False], REFERENCES[0])
     assert ended > cut
-    with_bleu = CiderReward(REFERENCES, bleu_weight=2)([REFERENCES[0][0]], [True], REFERENCES[0])
-    assert with_bleu == pytest.approx([ended + 2])
 
 
 @needs_java

@@ -16,7 +16,7 @@ from .task import Loss
 
 
 class SelfCritical(Captioning):
-    """Sampled captions become likelier by as much as their reward beats a baseline."""
+    """Sampled captions become likelier by as much as their CIDEr beats a baseline."""
 
     @cached_property
     def references(self) -> dict[str, list[str]]:
@@ -25,7 +25,7 @@ class SelfCritical(Captioning):
 
     @cached_property
     def reward(self) -> CiderReward:
-        return CiderReward(list(self.references.values()), self.recipe.bleu_weight)
+        return CiderReward(list(self.references.values()))
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
         return BatchFeature(self.regions(photos_of(samples, self.rows)))
