@@ -60,6 +60,8 @@ class Literal:
         dense = 10 * (phi - 0.3)
         if model.place_prior is not None:
             dense = dense + model.place_prior(read[None, words], None, side)[0]
+        if (picker := model.instance_picker) is not None:
+            dense = picker(dense[None], f_disv[None], picker.looks(f_v)[None], cells[None])[0][0]
         f_q = inherit(model.inheritance, f_disv)
         return decode(model.decoder, f_q, f_v, f_l, cells, words, dense)
 

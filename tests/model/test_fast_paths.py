@@ -13,7 +13,7 @@ from support import squares, tiny_model, tiny_processor
 PHOTOS = [squares(0)[0], squares(1, (40, 90))[0]]
 PHRASES = ["the red square", "dog", "a blue square , left"]
 LIKE_SMALL = {"use_anchors": True, "use_absolute_positions": True, "num_adapter_layers": 1}
-LIKE_SMALL |= {"use_place_prior": True, "use_text_shortcut": True}
+LIKE_SMALL |= {"use_place_prior": True, "use_text_shortcut": True, "use_instance_picker": True}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
@@ -28,6 +28,7 @@ def test_the_default_path_gives_the_literal_models_boxes(settings, photos):
     parts = tiny_model(**settings), tiny_processor()
     if settings:
         parts[0].place_prior.weight.data.normal_()
+        parts[0].instance_picker.output.data.normal_(std=0.2)
     found = TorchGrounder(*parts).each([(photo, PHRASES) for photo in photos])
     for photo, rows in zip(photos, found, strict=True):
         assert_close(boxes(rows), torch.tensor(Literal(*parts)(photo, PHRASES)), atol=1e-3, rtol=0)
