@@ -38,6 +38,7 @@ from .boxes import to_xyxy  # noqa: F401
 from .candidate_losses import candidate_loss  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .losses import box_loss  # noqa: F401
+from .owl_queries import embed_tokens  # noqa: F401
 from .teacher import teacher_odds  # noqa: F401
 
 AnyEncoder = Encoder | CandidateEncoder
@@ -105,6 +106,8 @@ class PamlOutput(ModelOutput):
     candidate_boxes, candidate_scores: (phrases, candidates, 4) and (phrases, candidates), from a
         model that can give every instance. Its candidates take the place of the cells above.
     candidate_tokens: (phrases, candidates), the patch of the photo that each candidate comes from.
+
+    It also has the attribute `input_ids`, from which Grounding DINO's call takes the labels.
     """
 
     loss: Tensor | None = None

@@ -1,8 +1,8 @@
 """Photos or their regions, and captions, to the captioner's inputs, and its tokens to text."""
 
-import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,16 @@ from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 from .errors import PamlError
 from .image_processing_paml import PamlImageProcessor
 from .photos import as_photo_list, load_photo
-from .phrases import Phrases, check_texts, pad, per_photo
+from .phrases import Phrases, check_texts, close_up, pad, per_photo
 from .regions import CheckedRegions, check_regions
 from .resize_and_pad import Size
 
 # isort: split
-# Imported so that `save_pretrained` ships its file with this one.
+# Imported so that `save_pretrained` ships their files with this one.
+from .photo_download import download  # noqa: F401
+from .photo_sources import resolve  # noqa: F401
+from .pipeline_oscar import CaptionPipeline  # noqa: F401
+from .pipeline_paml import is_many  # noqa: F401
 from .suppression import keep  # noqa: F401
 
 MASK_SIZE = 32
@@ -51,7 +55,8 @@ class OscarProcessor(ProcessorMixin):
     ) -> BatchFeature:
         """Prepare a batch for `generate`, or with `text`, for training.
 
-        images: a photo or a list of them, each a path, a PIL image, an array or a tensor.
+        images: a photo or a list of them, each a path, a URL, base64, bytes, a file object, a PIL
+            image, an array or a tensor.
         text: a list of captions for each photo. A flat list is one photo's captions, or else one
             caption for each photo.
         regions: for each photo, its `features`, pixel xyxy `boxes`, and optionally `tags` and
@@ -74,6 +79,35 @@ class OscarProcessor(ProcessorMixin):
         if return_tensors == "np":
             inputs = {name: tensor.numpy() for name, tensor in inputs.items()}
         return BatchFeature(inputs)
+
+    def collate(self, rows: Sequence[Mapping[str, Any]]) -> BatchFeature:
+        """Batch rows of `image` and `caption` or `captions`: a `data_collator` for `Trainer`.
+
+        A model with no detector needs each row's `regions` too. Rows are annotations, which never
+        cause a download, so text in `image` is only a path.
+        """
+        images, text = [], []
+        for number, row in enumerate(rows, 1):
+            image, own = row.get("image"), row.get("captions")
+            own = row.get("caption") if own is None else own
+            if image is None or own is None or (isinstance(own, list | tuple) and not own):
+                raise PamlError(
+                    f"row {number} of the batch needs an image and a caption (its columns: "
+                    f"{', '.join(row) or 'none'}). Trainer needs remove_unused_columns=False."
+                )
+            images.append(Path(image) if isinstance(image, str) else image)
+            text.append([own] if isinstance(own, str) else own)
+        regions = [row["regions"] for row in rows if row.get("regions") is not None]
+        batch = self(images, text, regions or None)
+        if len(batch["photo_index"]) == len(rows):
+            del batch["photo_index"]  # it would point past each GPU's share under `DataParallel`
+        return batch
+
+    def word_ids(self, captions: Iterable[str]) -> Tensor:
+        """All tokens of the training captions, for the model's `add_words`."""
+        rows = self.tokenize([captions] if isinstance(captions, str) else list(captions))
+        ids = torch.tensor([token for row in rows for token in row])
+        return ids[ids != self.tokenizer.unk_token_id]
 
     def encode_captions(self, captions: Sequence[Sequence[str]]) -> dict[str, Tensor]:
         rows = self.tokenize([caption for group in captions for caption in group])
@@ -126,8 +160,7 @@ class OscarProcessor(ProcessorMixin):
         """One caption, with the spaces that the tokenizer put around punctuation taken out."""
         if np.ndim(token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids) > 1:
             return self.batch_decode(token_ids, skip_special_tokens)
-        text = self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens)
-        return re.sub(r" ?([-/]) ?| ?(') (?=[st]\b)| ([,.;:!?])", r"\1\2\3", text).strip()
+        return close_up(self.tokenizer.decode(token_ids, skip_special_tokens=skip_special_tokens))
 
     def batch_decode(
         self, sequences: Any, skip_special_tokens: bool = True, **unused: Any

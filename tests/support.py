@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from PIL import Image, ImageDraw
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -245,6 +246,11 @@ def tiny_captioner(seed=0, has_detector=True, **settings):
     model.word_head.meet(torch.tensor([0, 0, 0, 1, 0, *[1] * len(WORDS)]))
     limits = config.max_caption_length, config.max_tag_length, config.max_regions
     return model.eval(), OscarProcessor(parts.image_processor, parts.tokenizer, *limits)
+
+
+def near(rows, tolerance=0.02):
+    close = [{k: pytest.approx(row[k], abs=tolerance) for k in ("box", "score")} for row in rows]
+    return [{"phrase": row["phrase"], **own} for row, own in zip(rows, close, strict=True)]
 
 
 def squares(seed, size=(96, 64)):

@@ -3,12 +3,13 @@
 import textwrap
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..grounding.evaluation.overlap import HIT
 from ..grounding.evaluation.scoring import BoxAnswers
 from ..processing.photos import load_photo
 from .drawing import GAP, TILE, contact_sheet, draw_boxes, fit_tile
+from .lettering import load_font
 
 COUNT = 12
 TRUE, PREDICTED = "#2a8f2a", "#d62728"
@@ -46,7 +47,7 @@ def _tile(evaluation: BoxAnswers, row: int) -> Image.Image:
 
 
 def _under_heading(picture: Image.Image, paragraphs: list[str]) -> Image.Image:
-    font, line_height = ImageFont.load_default(FONT_SIZE), FONT_SIZE + GAP
+    font, line_height = load_font(FONT_SIZE), FONT_SIZE + GAP
     characters = int(picture.width / font.getlength("0"))
     lines = [line for text in paragraphs for line in textwrap.wrap(text, characters)]
     top = len(lines) * line_height + GAP

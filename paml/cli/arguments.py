@@ -1,17 +1,25 @@
 """Arguments that several subcommands share."""
 
 import argparse
+import io
+import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import IO, Any
 
 from ..core.example import example_photo
 from ..data import BOX_FORMATS, ReadOptions
 from ..grounding import PRECISIONS
+from ..processing.photo_sources import resolve
 
 EXAMPLE = "example"
+PHOTO_HELP = f"a photo's path, URL or base64, or '{EXAMPLE}' for a photo of an astronaut"
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="a folder, a Hub id, base or small (default: base)")
+    parser.add_argument(
+        "--model", help="a folder, a Hub id, base, base-int8 or small (default: base)"
+    )
     add_device_argument(parser)
 
 
@@ -135,6 +143,20 @@ def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
 
 def photo_path(name: str) -> Path:
     return example_photo() if name == EXAMPLE and not Path(name).is_file() else Path(name)
+
+
+def photo_file(name: str) -> Path | IO[bytes]:
+    """A photo on disk, or in memory if it came as a URL, as base64 or through a pipe."""
+    if os.path.exists(name) and Path(name).is_fifo():
+        file: Any = io.BytesIO(Path(name).read_bytes())
+        file.name = name
+        return file
+    file = resolve(name)
+    return photo_path(file) if isinstance(file, str) else file
+
+
+def only_paths(files: Iterable[Path | IO[bytes]]) -> list[Path]:
+    return [file for file in files if isinstance(file, Path)]
 
 
 def positive_integer(text: str) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import (
-    EXAMPLE,
+    PHOTO_HELP,
     add_all_argument,
     add_model_arguments,
     add_phrases_argument,
@@ -15,7 +15,8 @@ from .arguments import (
     add_size_argument,
     add_threshold_argument,
     add_tiles_argument,
-    photo_path,
+    only_paths,
+    photo_file,
 )
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("ground", help="find a bounding box for each phrase in a photo")
-    parser.add_argument("image", help=f"a photo's path, or '{EXAMPLE}' for a photo of an astronaut")
+    parser.add_argument("image", help=PHOTO_HELP)
     add_phrases_argument(parser)
     parser.add_argument("--json", action="store_true", help="print a list of phrase, box and score")
     parser.add_argument("--out", type=Path, metavar="PICTURE", help="draw the boxes in this file")
@@ -41,18 +42,18 @@ def run(args: argparse.Namespace) -> None:
     from ..core.downloads import on_disk
     from ..core.outputs import claim
     from ..grounding.grounder import Grounder
-    from ..processing.photos import load_photo
+    from ..processing.photos import load_photo, photo_size
 
-    path = photo_path(args.image)
-    photo = load_photo(path)  # before the slow imports, so that a typing slip shows at once
+    file = photo_file(args.image)
+    photo_size(file)  # before the slow imports, so that a typing slip shows at once
     if args.out:
         check_picture_name(args.out)
 
-    with claim([args.out], [path, on_disk(args.model)]):
+    with claim([args.out], [*only_paths([file]), on_disk(args.model)]):
         ground = Grounder.load(args.model, args.device, args.precision, args.size, args.tiles)
         phrases, all_instances = ground.choose_phrases(args.phrases, args.all_instances)
         threshold = ground.choose_threshold(args.threshold, all_instances)
-        found = ground(photo, phrases, threshold, all_instances)
+        found = ground(file, phrases, threshold, all_instances)
         for line in [json.dumps(found)] if args.json else map(format_found, found):
             print(line)
         answered = {row["phrase"] for row in found}
@@ -60,4 +61,4 @@ def run(args: argparse.Namespace) -> None:
             outcome = "had no instance over" if all_instances else "scored under"
             logger.info("%d of %d %s %g", left_out, len(phrases), outcome, threshold)
         if args.out:
-            save_picture(draw_found(photo, found), args.out)
+            save_picture(draw_found(load_photo(file), found), args.out)

@@ -23,7 +23,7 @@ from paml import Grounder, PamlError, load_corpus
 from paml.grounding.evaluation.overlap import box_ious
 from paml.grounding.onnx.export import export_onnx
 from paml.processing.suppression import find_instances
-from support import ROOT, squares
+from support import ROOT, near, squares
 
 PHOTO, PHRASES = squares(4, (200, 120))[0], ["the red square", "dog"]
 STORED = ROOT / "tests" / "stored"
@@ -39,11 +39,6 @@ def photo(tmp_path):
     (tmp_path / "photos").mkdir()
     PHOTO.save(tmp_path / "photos" / "photo.png")
     return tmp_path / "photos" / "photo.png"
-
-
-def near(rows, tolerance=0.02):
-    close = [{k: pytest.approx(row[k], abs=tolerance) for k in ("box", "score")} for row in rows]
-    return [{"phrase": row["phrase"], **own} for row, own in zip(rows, close, strict=True)]
 
 
 def test_duplicates_go_and_labels_compete():
@@ -185,7 +180,7 @@ def test_format_2_gives_its_stored_instances(name):
     assert found == near(expected)
 
 
-def test_onnx_gives_pytorchs_instances_at_its_own_size(paml, photo, tmp_path):
+def test_onnx_gives_pytorchs_instances_at_any_size(paml, photo, tmp_path):
     """A detector's graphs hold all of base's, and its classes too."""
     export_onnx(model := STORED / "detector-4", tmp_path / "onnx", size=40)
     ours, theirs = Grounder.load(tmp_path / "onnx"), Grounder.load(model, "cpu", size=40)
@@ -195,7 +190,10 @@ def test_onnx_gives_pytorchs_instances_at_its_own_size(paml, photo, tmp_path):
         for all_instances in (False, True):
             expected = theirs(PHOTO, phrases, all_instances=all_instances)
             assert ours(PHOTO, phrases, all_instances=all_instances) == near(expected)
-    status, _, err = paml("ground", photo, "dog", "--model", tmp_path / "onnx", "--size", 48)
+    for size in (24, 48):
+        ours, theirs = (Grounder.load(m, "cpu", size=size) for m in (tmp_path / "onnx", model))
+        assert ours(PHOTO, PHRASES, 0, True) == near(theirs(PHOTO, PHRASES, 0, True))
+    status, _, err = paml("ground", photo, "dog", "--model", STORED / "onnx-3", "--size", 48)
     assert status == 1 and "Export it again with --size 48" in err
 
 

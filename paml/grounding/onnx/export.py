@@ -3,6 +3,7 @@
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,8 +17,9 @@ from ...core.outputs import claim
 from ...core.provenance import TRAINING_FILE, Training
 from ...processing.photos import load_photo
 from ...processing.processing_paml import PamlProcessor
-from ..grounder import Grounder
+from ..backend import ANSWERS, Backend
 from ..loading import load_model
+from ..tiles import place
 from ..torch_backend import TorchBackend
 from .backend import OnnxBackend
 from .format import TOKENIZER_FILE, Settings
@@ -37,17 +39,14 @@ def export_onnx(
         Training.read(source)  # a damaged record is not passed on
         model, processor = load_model(source, str(name or source))
         processor.image_processor = processor.image_processor.at(size)
-        logger.info("Tracing the model. This can take a few minutes.")
         write_graphs(model, processor, partial, int8=precision == "int8")
         with naming_write_faults(folder):
             processor.tokenizer.backend_tokenizer.save(str(partial / TOKENIZER_FILE))
-        _settings(processor, precision, model.config.classes).write(partial)
+        _settings(processor, precision, model.config).write(partial)
         if (source / TRAINING_FILE).exists():  # it has the data's terms
             shutil.copyfile(source / TRAINING_FILE, partial / TRAINING_FILE)
 
-        gaps = _gaps(
-            Grounder(TorchBackend(model, processor)), Grounder(OnnxBackend(partial)), photo
-        )
+        gaps = _gaps(TorchBackend(model, processor), OnnxBackend(partial), photo)
         median, worst = np.median(gaps), gaps.max()
         report = f"by {median:.1e} of the photo at the median, and {worst:.1e} at most"
         if not (median <= MEDIAN_INT8 if precision == "int8" else worst <= WORST_FP32):
@@ -55,7 +54,7 @@ def export_onnx(
         logger.info("%d test boxes differ from PyTorch's %s", len(gaps), report)
 
 
-def _settings(processor: PamlProcessor, precision: str, classes: list[str] | None) -> Settings:
+def _settings(processor: PamlProcessor, precision: str, config: Any) -> Settings:
     fit = processor.image_processor
     return Settings(
         precision=precision,
@@ -67,15 +66,22 @@ def _settings(processor: PamlProcessor, precision: str, classes: list[str] | Non
         pad_token_id=processor.padding_id,
         unwanted_end=processor.unwanted_end,
         instance_threshold=fit.instance_threshold,
-        classes=classes,
+        classes=config.classes,
+        image_sizes=(fit.image_sizes or [fit.image_size]) if config.has_candidates else None,
     )
 
 
-def _gaps(first: Grounder, second: Grounder, original: Image.Image) -> np.ndarray:
+def _gaps(first: Backend, second: Backend, original: Image.Image) -> np.ndarray:
     """Each box's largest difference, on other shapes of input than those that were traced."""
     gaps = []
     for size, phrases in (((512, 400), PHRASES), ((360, 480), PHRASES), ((300, 300), PHRASES[:1])):
         photo = original.resize(size)
-        a, b = ([row["box"] for row in ground(photo, phrases)] for ground in (first, second))
-        gaps += (np.abs(np.subtract(a, b)) / (size * 2)).max(-1).tolist()
+        a, b = (_boxes(backend, photo, phrases) for backend in (first, second))
+        gaps += (np.abs(a - b) / (size * 2)).max(-1).tolist()
     return np.array(gaps)
+
+
+def _boxes(backend: Backend, photo: Image.Image, phrases: list[str]) -> np.ndarray:
+    fit = backend.resize_and_pad
+    [found], _ = backend.ground(backend.encode([fit.resize(photo)]), [phrases], ANSWERS)
+    return place(fit, *found, (0, 0, *photo.size))[0]
