@@ -78,7 +78,7 @@ class OwlVitInt8(OwlVit):
     """Its export is kept in `work`."""
 
     def __init__(self, work: Path, size: int | None = None) -> None:
-        from paml.grounding.onnx.backend import start_session
+        from paml.grounding.onnx.sessions import start_session
 
         super().__init__(size)
         if not (folder := work / f"owl-vit-{self.size}").exists():

@@ -108,6 +108,19 @@ def test_an_int8_product_is_near_the_exact_one(by_row):
     assert np.array_equal(beside_a_loud_one[:5], found) == by_row
 
 
+@pytest.mark.parametrize("count", [1, 2, 7, 50])
+def test_workers_share_an_exports_phrases_and_change_no_box(monkeypatch, count):
+    phrases = [" ".join(["a", *["red"] * (n % 5), "square", *"a" * (n // 5)]) for n in range(count)]
+    found = []
+    for workers in (1, 3):
+        monkeypatch.setenv("OMP_NUM_THREADS", str(workers))
+        ground = Grounder.load(STORED / "onnx-4")
+        assert ground.backend.workers == workers
+        rows = ground(STORED / "base-2" / "0.png", phrases)
+        found.append([[*row["box"], row["score"]] for row in rows])
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
 def test_an_export_of_format_4_gives_its_stored_instances():
     """Every release must pass this. Never write the stored files again."""
     expected = json.loads((STORED / "base-2" / "expected.json").read_text())

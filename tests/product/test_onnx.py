@@ -179,7 +179,8 @@ def test_what_an_export_cannot_do_is_refused(
 
 def test_a_missing_runtime_names_its_extra(paml, tiny_onnx, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    monkeypatch.delitem(sys.modules, "paml.grounding.onnx.backend")
+    for name in ("backend", "sessions"):
+        monkeypatch.delitem(sys.modules, f"paml.grounding.onnx.{name}")
     with pytest.raises(SystemExit):
         paml("ground", "example", "dog", "--model", tiny_onnx)
     assert '".[onnx]"' in capsys.readouterr().err

@@ -1,13 +1,14 @@
 """Grounding with ONNX Runtime. Neither torch nor transformers is imported."""
 
-import os
+import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-import onnxruntime
 from tokenizers import Tokenizer
 
 from ...core.batching import batched
@@ -18,6 +19,7 @@ from ...processing.resize_and_pad import ResizeAndPad
 from ..backend import Prediction
 from ..phrase_cache import PhraseCache, Tokens
 from .format import PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH, TOKENIZER_FILE, Settings
+from .sessions import count_workers, start_narrow_session, start_session
 
 CHUNK = 16  # phrases at once; each has its own copy of the photo's cells
 
@@ -43,8 +45,12 @@ class OnnxBackend:
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
         self.tokenizer.encode_special_tokens = True  # a typed "[SEP]" is only text
-        self.graphs = {n: _open(folder / n, start_session) for n in (PHOTO_GRAPH, PHRASE_GRAPH)}
-        self.photo_graph, self.phrase_graph = self.graphs.values()
+        is_narrow = (folder / TEXT_GRAPH).exists()  # the phrase graph, without its text towers
+        self.workers = count_workers() if is_narrow else 1
+        start_phrases = start_narrow_session if is_narrow else start_session
+        self.photo_graph = _open(folder / PHOTO_GRAPH, start_session)
+        self.phrase_graph = _open(folder / PHRASE_GRAPH, start_phrases)
+        self.graphs = {PHOTO_GRAPH: self.photo_graph, PHRASE_GRAPH: self.phrase_graph}
         if self.phrase_graph.get_inputs()[0].name == "phrase_features":
             self.graphs[TEXT_GRAPH] = _open(folder / TEXT_GRAPH, start_session)
         self.phrases: PhraseCache[np.ndarray] = PhraseCache()
@@ -81,17 +87,22 @@ class OnnxBackend:
         return found, None
 
     def _ground_photo(self, photo: Features, rows: list[list[int]], names: list[str]) -> Prediction:
-        outputs = [self.phrase_graph.run(names, text | photo) for text in self._chunks(rows)]
+        chunks = (text | photo for text in self._chunks(rows))
+        with ThreadPoolExecutor(self.workers) as pool:
+            outputs = list(pool.map(partial(self.phrase_graph.run, names), chunks))
         boxes, scores = map(np.concatenate, zip(*outputs, strict=True))
         return boxes, scores
 
     def _chunks(self, rows: list[list[int]]) -> Iterator[Features]:
         """The phrase graph's text inputs."""
-        texts = (pad(chunk, self.settings.pad_token_id) for chunk in batched(rows, CHUNK))
+        padded = partial(pad, padding=self.settings.pad_token_id)
         if TEXT_GRAPH not in self.graphs:
-            yield from texts
+            yield from map(padded, batched(rows, CHUNK))
             return
-        embedded = batched(self.phrases.recall(rows, self._embed), CHUNK)
+        share = len(rows) / self.workers
+        size = math.ceil(share / math.ceil(share / CHUNK))  # so that the workers end together
+        texts = map(padded, batched(rows, size))
+        embedded = batched(self.phrases.recall(rows, self._embed), size)
         for text, chunk in zip(texts, embedded, strict=True):
             mask = text["attention_mask"]
             features = np.zeros((*mask.shape, chunk[0].shape[-1]), np.float32)
@@ -142,13 +153,3 @@ def _open(path: Path, read: Callable[[str], Part]) -> Part:
     except Exception as error:  # neither library has a class for its errors
         cause = str(error).partition("\n")[0]
         raise PamlError(f"{path}: damaged ({cause}). Export the model again.") from None
-
-
-def start_session(path: str) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    threads = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
-    # Or else one graph's idle threads spin, and take the cores from the other's.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
