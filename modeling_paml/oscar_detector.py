@@ -90,7 +90,8 @@ class RegionDetector(nn.Module):
     def embed(self, pixel_values: Tensor) -> Tensor:
         """One vector a patch, with the class token multiplied in."""
         tower = getattr(self.backbone, "vision_model", self.backbone)
-        pixel_values = pixel_values.to(self.backbone.dtype)
+        dtype = tower.post_layernorm.weight.dtype  # `DataParallel`'s replicas have no `dtype`
+        pixel_values = pixel_values.to(dtype)
         tokens = self.backbone(pixel_values=pixel_values, interpolate_pos_encoding=True)[0]
         tokens = tower.post_layernorm(tokens)
         return self.heads.layer_norm(tokens[:, 1:] * tokens[:, :1])

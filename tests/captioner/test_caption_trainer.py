@@ -1,5 +1,7 @@
 """The captioner under transformers' own `Trainer`."""
 
+from importlib import import_module
+
 import datasets
 import numpy as np
 import pytest
@@ -43,6 +45,19 @@ def test_it_teaches_a_new_word_and_leaves_the_detector_alone(tmp_path, slots):
     tuned = Captioner.load(tmp_path / "tuned")
     assert tuned(photos[0]) == CAPTION
     torch.testing.assert_close(tuned.model.detector.state_dict(), model.detector.state_dict())
+
+
+def test_a_replica_of_data_parallel_gives_the_models_loss(monkeypatch):
+    model, processor = tiny_captioner(use_masked_slots=True)
+    batch = processor.collate([{"image": squares(0)[0], "caption": CAPTION}])
+    parallel = import_module("torch.nn.parallel.replicate")  # its replicas have no parameters
+
+    def broadcast(tensors, *_, **__):
+        return [[tensor.clone() for tensor in tensors]] * 2
+
+    monkeypatch.setattr(parallel, "_broadcast_coalesced_reshape", broadcast)
+    replica, _ = parallel.replicate(model.eval(), [0, 1])
+    torch.testing.assert_close(replica(**batch).loss, model(**batch).loss)
 
 
 def test_rows_may_have_several_captions_and_their_own_regions(tmp_path):
