@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 class Point(NamedTuple):
     entry: Entry
     seconds: float
-    accuracies: dict[str, float]
+    accuracies: list[float]
 
 
 ENTRIES = [  # the first is the yardstick
@@ -51,8 +51,8 @@ ENTRIES = [  # the first is the yardstick
 ]
 
 
-def score(contender: Contender, data: list[str]) -> dict[str, float]:
-    """Acc@0.5 on each corpus."""
+def score(contender: Contender, data: list[str]) -> list[tuple[str, float]]:
+    """Each corpus's name and Acc@0.5. Two corpora can have one name."""
     from benchmarks.accuracy import answer_corpora
     from paml.core.journal import open_journal
     from paml.data import ReadOptions
@@ -62,31 +62,28 @@ def score(contender: Contender, data: list[str]) -> dict[str, float]:
     corpora = [load_targets(each, None, ReadOptions()) for each in data]
     with open_journal() as journal:
         found = answer_corpora(contenders.load(contender), str(contender), corpora, journal)
-    accuracies = {}
+    accuracies = []
     for targets in corpora:
         boxes = [found[pair]["box"] for pair in zip(targets.paths, targets.phrases, strict=True)]
-        accuracies[targets.corpus.name] = BoxAnswers(targets, boxes).result.accuracy
+        accuracies.append((targets.corpus.name, BoxAnswers(targets, boxes).result.accuracy))
     return accuracies
 
 
-def recall_score(entry: Entry, contender: Contender, data: list[str]) -> dict[str, float]:
+def recall_score(entry: Entry, contender: Contender, data: list[str]) -> list[tuple[str, float]]:
     home = contender.folder.parent if entry.model == "OWL-ViT" else contender.folder
-    if not (path := home / f"accuracy-{value_digest([entry, data])[:12]}.json").exists():
+    if not (path := home / f"accuracies-{value_digest([entry, data])[:12]}.json").exists():
         write_json(path, apart(score, contender, data))
     return json.loads(path.read_text())
 
 
-def plot(points: list[Point], path: Path) -> None:
+def plot(points: list[Point], titles: list[str], path: Path) -> None:
     from matplotlib.figure import Figure
 
     lines = defaultdict(list)
     for point in points:
         lines[point.entry.model, RUNTIMES[point.entry.kind]].append(point)
-    corpora = list(points[0].accuracies)
-    figure = Figure((5 * len(corpora), 4.2), layout="constrained")
-    for axes, corpus in zip(
-        figure.subplots(1, len(corpora), squeeze=False)[0], corpora, strict=True
-    ):
+    figure = Figure((5 * len(titles), 4.2), layout="constrained")
+    for corpus, axes in enumerate(figure.subplots(1, len(titles), squeeze=False)[0]):
         for (model, runtime), own in lines.items():
             places = [(1000 * point.seconds, point.accuracies[corpus]) for point in own]
             label, colour = f"{model}, {runtime}", COLOURS[model]
@@ -94,9 +91,8 @@ def plot(points: list[Point], path: Path) -> None:
             for point, place in zip(own, places, strict=True):
                 note = str(point.entry.size)
                 axes.annotate(note, place, (-8, -13), textcoords="offset points", size=8, c=colour)
-        axes.set(
-            title=corpus, xscale="log", xlabel="ms for a photo and 8 phrases", ylabel="Acc@0.5"
-        )
+        axes.set(title=titles[corpus], xscale="log")
+        axes.set(xlabel="ms for a photo and 8 phrases", ylabel="Acc@0.5")
         axes.set_xticks(TICKS, [f"{tick:,}" for tick in TICKS])
         axes.minorticks_off()
         axes.margins(0.08)
@@ -125,11 +121,11 @@ def main() -> None:
     }
     anywhere = next(iter(folders.values()))  # OWL-ViT takes only the photo from it
     runs = {e: Contender(e.kind, folders.get(e.model, anywhere), e.size) for e in entries}
-    scores = {entry: recall_score(entry, run, args.data) for entry, run in runs.items()}
-    if args.titles:
-        scores = {e: dict(zip(args.titles, own.values(), strict=True)) for e, own in scores.items()}
+    named = {entry: recall_score(entry, run, args.data) for entry, run in runs.items()}
+    titles = args.titles or [name for name, _ in named[entries[0]]]
+    scores = {entry: [accuracy for _, accuracy in own] for entry, own in named.items()}
     if args.untimed:
-        print(*(f"{entry}: {own}" for entry, own in scores.items()), sep="\n")
+        print(titles, *(f"{entry}: {own}" for entry, own in scores.items()), sep="\n")
         return
 
     with ExitStack() as stack:
@@ -137,15 +133,15 @@ def main() -> None:
         turns = race(lanes, [8, REPEATED])
     points = [Point(entry, median(turns[str(entry)][8]), scores[entry]) for entry in entries]
     times = ["8 new phrases, ms", "Times as fast", f"{REPEATED}, ms", "Times as fast"]
-    header = ["Model", "Runtime", "Pixels", *times, *points[0].accuracies]
+    header = ["Model", "Runtime", "Pixels", *times, *titles]
     print(f"{machine}\n|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
     for entry in entries:
         cells = [entry.model, RUNTIMES[entry.kind], str(entry.size)]
         for taken in turns[str(entry)].values():
             cells += [format_times(taken), f"{points[0].seconds / median(taken):.1f}"]
-        print("|", " | ".join([*cells, *(f"{each:.1f}" for each in scores[entry].values())]), "|")
+        print("|", " | ".join([*cells, *(f"{each:.1f}" for each in scores[entry])]), "|")
     if args.plot:
-        plot(points, args.plot)
+        plot(points, titles, args.plot)
 
 
 if __name__ == "__main__":
