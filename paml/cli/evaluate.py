@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
@@ -69,14 +69,24 @@ def run(args: argparse.Namespace) -> None:
         claim(outputs, inputs, ranks) as claimed,
         open_journal() as journal,
     ):
-        made: dict[str, Any] = {
-            "read_options": read_options(args),
-            "ranks": ranks,
-            "journal": journal,
-            "claim": claimed,
-        }
-        given = vars(args) | made
-        job = EvaluationJob(**{field.name: given[field.name] for field in fields(EvaluationJob)})
+        job = EvaluationJob(
+            model=args.model,
+            data=args.data,
+            split=args.split,
+            read_options=read_options(args),
+            batch_size=args.batch_size,
+            ranks=ranks,
+            journal=journal,
+            claim=claimed,
+            precision=args.precision,
+            size=args.size,
+            tiles=args.tiles,
+            all_instances=args.all_instances,
+            regions=args.regions,
+            predictions=args.predictions,
+            save_predictions=args.save_predictions,
+            misses=args.misses,
+        )
         answers, runner = kind_of(job.model).evaluate(job)
         if not ranks.is_main:
             return

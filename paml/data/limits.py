@@ -1,8 +1,10 @@
 """The most that an annotation file may hold. docs/data.md states each."""
 
+from ..processing.phrases import MAX_CHARACTERS
+
 COLUMNS = 5_000
 WORKBOOK_CELLS = 10_000_000  # counting the empty ones up to each row's last
-PHRASE = 10_000  # characters
+PHRASE = MAX_CHARACTERS
 PHOTO_NAME = 2_000  # characters
 YAML = 1_000_000  # bytes
 UNPACKED = 250_000_000  # bytes of annotations in one archive
