@@ -91,8 +91,7 @@ def new_captioner(
     }
     owl = None if own_region_size else OwlVit(chosen.vision_backbone, chosen.vision_revision)
     if owl:
-        if chosen.image_size < 2 * owl.settings["patch_size"]:
-            raise PamlError(f"image_size must be {2 * owl.settings['patch_size']} or more")
+        check_image_size(chosen.image_size, owl.settings)
         settings |= {
             "detector_config": owl.settings,
             "region_size": owl.settings["hidden_size"],
@@ -111,6 +110,14 @@ def new_captioner(
     if owl:
         _start_detector(model, owl, tokenizer)
     return model, processor_for(model, detector_image_processor(chosen.image_size), tokenizer)
+
+
+def check_image_size(size: Any, detector_config: dict[str, Any] | None) -> None:
+    if not detector_config:
+        raise PamlError("image_size has no effect where the model has no detector")
+    least = 2 * detector_config["patch_size"]
+    if type(size) is not int or size < least:
+        raise PamlError(f"image_size must be a whole number, {least} or more, not {size!r}")
 
 
 def processor_for(model: OscarModel, image_processor: Any, tokenizer: Any) -> OscarProcessor:

@@ -166,13 +166,14 @@ def test_two_processes_train_each_stage_as_one_does(train, tiny_captioner_folder
         assert_close(one, two, atol=5e-5, rtol=1e-3)
 
 
-def test_cached_regions_give_the_captions_of_the_photos_themselves(train, paml, data, tmp_path):
+@pytest.mark.parametrize(("flags", "size"), [([], 32), (["--set", "image_size=48"], 48)])
+def test_cached_regions_give_the_captions_of_the_photos_themselves(train, tmp_path, flags, size):
     held_out = write_captions(tmp_path / "val", range(100, 112))
-    _, out, _ = train("--val-data", held_out, "--max-steps", 40, "--learning-rate", 5e-3)
+    _, out, _ = train("--val-data", held_out, "--max-steps", 40, "--learning-rate", 5e-3, *flags)
     rows = list(map(json.loads, held_out.read_text().splitlines()))
-    captions = Captioner.load(tmp_path / "run").each(
-        [held_out.parent / r["image"] for r in rows], 5, 1
-    )
+    captioner = Captioner.load(tmp_path / "run")
+    assert captioner.processor.image_processor.image_size == size
+    captions = captioner.each([held_out.parent / r["image"] for r in rows], 5, 1)
     cider = CaptionScores(list(captions), [row["captions"] for row in rows]).ciders.mean()
     assert 0 < cider == pytest.approx(metrics(r"CIDEr ([\d.]+)", out)[1], rel=0.02)
 
@@ -220,6 +221,9 @@ def test_what_cannot_run_is_refused(train, no_detector, tiny_folder, data, tmp_p
         (train("--augment"), "augment is for grounding"),
         (train("--task", "scst", init=tiny_folder), "not a captioner"),
         (train("--set", "num_stages=2"), "has no setting"),
+        (train("--set", "image_size=8"), "or more, not 8"),
+        (train("--set", "image_size=64.5"), "or more, not 64.5"),
+        (train("--set", "image_size=64", init=no_detector), "image_size has no effect"),
     ]:
         assert status == 1 and cause in err.splitlines()[-1]
     assert not (tmp_path / "run").exists()

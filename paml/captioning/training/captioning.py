@@ -29,7 +29,7 @@ from ...training.sampling import Plan, Rows, Sample
 from ...training.task import Loss, Start, Task, with_settings
 from ..loading import load_captioner
 from ..metrics import CaptionScores
-from ..presets import new_captioner, processor_for
+from ..presets import check_image_size, new_captioner, processor_for
 from ..regions.cache import RegionCache
 from ..regions.files import RegionFiles, check_source
 from .masking import mask_tokens
@@ -99,8 +99,11 @@ class Captioning(Task):
                 recipe.preset, width, resuming, **recipe.model
             )
         else:
-            model, processor = load_captioner(init)
-            self.model = with_settings(model, recipe.model, init, (), resuming)
+            (model, processor), settings = load_captioner(init), dict(recipe.model)
+            if (size := settings.pop("image_size", None)) is not None:
+                check_image_size(size, model.config.detector_config)
+                processor.image_processor.image_size = size
+            self.model = with_settings(model, settings, init, (), resuming)
             self.processor = processor_for(
                 self.model, processor.image_processor, processor.tokenizer
             )
