@@ -22,20 +22,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", nargs="+", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--size", type=int, help="default: the models' own")
     args = parser.parse_args()
-    default = GroundedCaptioner.load(device="cpu")
-    size = default.captioner.processor.image_processor.image_size
-    one_size = GroundedCaptioner.load(device="cpu", size=size)
+    both = GroundedCaptioner.load(device="cpu", size=args.size)
     cases: dict[str, Callable[[list[Any]], Iterable[Any]]] = {
-        "paml caption": default.captioner.each,
-        "paml caption --ground": default.batch,
-        f"paml caption --ground --size {size}": one_size.batch,
+        "paml caption": both.captioner.each,
+        "paml caption --ground": both.batch,
     }
-    backends: list[Any] = [default.grounder.backend, one_size.grounder.backend]
+    backend: Any = both.grounder.backend
     times = defaultdict(list)
     for _ in range(args.rounds):
-        for backend in backends:  # or later rounds would find their phrases embedded
-            backend.phrases.kept.clear()
+        backend.phrases.kept.clear()  # or later rounds would find their phrases embedded
         for name, run in cases.items():
             start = time.perf_counter()
             for batch in batched(args.photos, BATCH_SIZE):

@@ -86,9 +86,10 @@ def main() -> None:
     add("--captions", nargs="+", default=[], metavar="DATA")
     add("--split", default="test")
     add("--model", help="default: the shipped captioner")
+    add("--size", type=int, help="default: the captioner's own")
     add("--save-captions", type=Path, metavar="FILE")
     args = parser.parse_args()
-    captioner = Captioner.load(args.model, "cpu")
+    captioner = Captioner.load(args.model, "cpu", args.size)
     captions: Captions = {}
     print("| | Photos | Naming off | Naming on |\n|---|---|---|---|")
     if args.instances:

@@ -11,7 +11,7 @@ from modeling_paml.owl_vit import Tokens
 
 from ..captioning import BEAMS
 from ..captioning.captioner import Captioner
-from ..captioning.loading import CaptionerLoader
+from ..captioning.loading import CaptionerLoader, set_size
 from ..captioning.noun_phrases import noun_phrases
 from ..core.downloads import locate
 from ..core.models import HEAD_FILE, choose_device
@@ -38,6 +38,7 @@ class GroundedCaptioner:
         device: str | None = None,
         size: int | None = None,
     ) -> "GroundedCaptioner":
+        """`size` is the grounding model's, and also that of a captioner that shares its tower."""
         grounder, towers = Grounder.load(grounding_model, device, size=size), {}
         # Only a head is sure to have the Hub's own backbone, which its config names.
         if (locate(grounding_model) / HEAD_FILE).exists():
@@ -45,6 +46,8 @@ class GroundedCaptioner:
             towers[config.vision_backbone, config.vision_revision] = owl
         loader = CaptionerLoader(towers)
         network, processor = loader.load(model)
+        if size is not None and loader.has_shared:
+            set_size(network, processor, size)
         captioner = Captioner(network.to(choose_device(device)), processor)
         return GroundedCaptioner(captioner, grounder, loader.has_shared)
 

@@ -14,7 +14,7 @@ from ..core.errors import PamlError
 from ..core.models import choose_device
 from ..processing.processing_oscar import OscarProcessor
 from . import BEAMS
-from .loading import load_captioner
+from .loading import load_captioner, set_size
 
 
 class Captioner:
@@ -24,10 +24,17 @@ class Captioner:
         self.model, self.processor = model, processor
 
     @staticmethod
-    def load(model: str | Path | None = None, device: str | None = None) -> "Captioner":
-        """Load a folder or a Hub id, or by default the shipped captioner."""
+    def load(
+        model: str | Path | None = None, device: str | None = None, size: int | None = None
+    ) -> "Captioner":
+        """Load a folder or a Hub id, or by default the shipped captioner.
+
+        size: the pixels along its detector's input, in place of the size that it was trained at.
+        """
         chosen = choose_device(device)
         network, processor = load_captioner(model)
+        if size is not None:
+            set_size(network, processor, size)
         return Captioner(network.to(chosen), processor)
 
     def __call__(

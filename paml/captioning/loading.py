@@ -7,6 +7,7 @@ from typing import Any
 from modeling_paml.modeling_oscar import OscarModel
 
 from ..core.downloads import CAPTIONER
+from ..core.errors import PamlError
 from ..core.models import Loader
 from ..processing.processing_oscar import OscarProcessor
 from .regions.detection import OwlVit, share_weights
@@ -35,6 +36,19 @@ class CaptionerLoader(Loader[OscarModel, OscarProcessor]):
             OwlVit(str(config.vision_backbone), config.vision_revision).copy_into(model.detector)
         model.embeddings.words.weight = text_backbone.get_input_embeddings().weight
         return text, text_backbone.config
+
+
+def set_size(model: OscarModel, processor: OscarProcessor, size: int) -> None:
+    """OWL-ViT's boxes hold from its own size down to half of it, in whole patches."""
+    if not (detector := model.config.detector_config):
+        raise PamlError("a size has no effect where the captioner has no detector")
+    most, patch = detector["image_size"], detector["patch_size"]
+    sizes = range(most, most // 2 - 1, -patch)
+    if type(size) is not int or size not in sizes:
+        raise PamlError(
+            f"this captioner takes sizes from {sizes[-1]} to {most} in steps of {patch}, not {size}"
+        )
+    processor.image_processor.image_size = size
 
 
 LOADER = CaptionerLoader()

@@ -61,8 +61,6 @@ def run(args: argparse.Namespace) -> None:
         check_picture_name(args.out)
     elif not args.ground and (args.grounding_model or args.threshold):
         raise PamlError("--grounding-model and --threshold need --ground")
-    elif not args.ground and args.size:
-        raise PamlError("--size is the grounding model's, and needs --ground")
     models = on_disk(args.model or "captioner"), on_disk(args.grounding_model)
     with claim([args.out], [*paths, *models, args.regions]):
         _caption(args, photos)
@@ -79,7 +77,7 @@ def _caption(args: argparse.Namespace, sources: list[Path | IO[bytes]]) -> None:
     ground = None
     if args.ground or args.out:
         ground = GroundedCaptioner.load(args.model, args.grounding_model, args.device, args.size)
-    captioner = ground.captioner if ground else Captioner.load(args.model, args.device)
+    captioner = ground.captioner if ground else Captioner.load(args.model, args.device, args.size)
     check_source(captioner.model.detector is not None, args.regions)
     width = captioner.model.config.region_size
     files = RegionFiles(args.regions, only_paths(sources)) if args.regions else None

@@ -74,6 +74,8 @@ def test_precomputed_regions_serve_caption_and_evaluate(paml, data, tmp_path):
     assert json.loads((tmp_path / "out").read_text().splitlines()[0])["caption"] == caption.strip()
     status, _, err = paml("caption", data.parent / "0.png", *flags[:2])
     assert status == 1 and "--regions" in err
+    status, _, err = paml("caption", data.parent / "0.png", *flags, "--size", 384)
+    assert status == 1 and "no detector" in err
 
 
 def test_each_command_names_the_other_kind_of_model(paml, tiny_folder, tiny_captioner_folder, data):
@@ -87,7 +89,8 @@ def test_each_command_names_the_other_kind_of_model(paml, tiny_folder, tiny_capt
             ),
             "not a grounding model",
         ),
-        (paml("caption", photo, "--size", 384), "needs --ground"),
+        (paml("caption", photo, "--threshold", 0.5), "need --ground"),
+        (paml("caption", photo, "--size", 400), "from 384 to 768 in steps of 32, not 400"),
         (paml("caption", photo, data), "captions.jsonl: not an image"),
         (paml("caption", photo, "--out", photo), "one of the inputs"),
     ]:
@@ -142,8 +145,11 @@ def test_the_shipped_captioner_describes_and_grounds_a_photo(paml, shipped, tmp_
     assert shipped(Image.new("RGB", (1, 1)))
 
 
-def test_grounding_shares_the_tower_and_at_one_size_its_work(shipped):
-    both, photos = GroundedCaptioner.load(device="cpu", size=384), [load_photo(example_photo())]
+@pytest.mark.parametrize(("size", "patches"), [(576, 18 * 18), (384, 12 * 12)])
+def test_grounding_shares_the_tower_and_its_work(size, patches):
+    both, photos = GroundedCaptioner.load(device="cpu", size=size), [load_photo(example_photo())]
+    alone = Captioner.load(device="cpu", size=size)
+    assert alone.processor(photos)["pixel_values"][0, 0].numel() == patches * 32 * 32
     tower, passes = both.grounder.model.encoder.vision_backbone.owlvit.vision_model, []
     weights = [{p.data_ptr() for p in each.parameters()} for each in (tower, both.captioner.model)]
     assert weights[0] <= weights[1]
@@ -153,7 +159,7 @@ def test_grounding_shares_the_tower_and_at_one_size_its_work(shipped):
     }:
         each.register_forward_hook(lambda *_: passes.append(1))
     [(caption, found)] = both.batch(photos)
-    assert len(passes) == 1 and caption == shipped(photos[0])
+    assert len(passes) == 1 and caption == alone(photos[0])
     assert found == both.grounder(photos[0], noun_phrases(caption))
 
 
