@@ -19,7 +19,7 @@ KINDS = PERSON, FAMILIAR, ANIMAL, VEHICLE, THING = range(5)
 PHRASE_PIECES, NUM_WORDS = 6, 6
 PERSON_THRESHOLD = 0.1
 SEEN_THRESHOLD = 0.05  # a name that no patch has at this score is not written
-FAMILIAR_PRIOR = 2.5  # at 384 pixels OWL-ViT takes many a dog for a rarer animal
+FAMILIAR_PRIOR = 2.5  # at small sizes OWL-ViT takes many a dog for a rarer animal
 TAG_MARGIN = 0.8  # a patch that is clearly rather a tag, such as a wall, has no name
 # About what the model pays for a word of its own, so that a search neither seeks nor shuns a copy.
 COPY_LOG_PROBABILITY = -1.0

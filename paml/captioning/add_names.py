@@ -21,7 +21,7 @@ from ..core.files import atomic_folder
 from ..core.models import save_model
 from ..core.outputs import claim
 from ..core.provenance import TRAINING_FILE
-from .loading import load_captioner
+from .loading import load_captioner, set_size
 from .regions.detection import OwlVit
 
 NAMES_FILE = Path(__file__).parent / "regions" / "names.toml"
@@ -69,11 +69,13 @@ def add_names(
         row[[*endings, *whole_tokens(listed.split())]] = True
 
 
-def copy_with_names(source: str, output: Path) -> None:
+def copy_with_names(source: str, output: Path, size: int | None = None) -> None:
     model, processor = load_captioner(source)
     config, folder = model.config, locate(source)
     if model.detector is None:
         raise PamlError(f"{source}: it has no detector, which is what finds the names")
+    if size is not None:
+        set_size(model, processor, size)
     with claim([output], [folder]), atomic_folder(output) as staged:
         owl = OwlVit(str(config.vision_backbone), config.vision_revision)
         add_names(
@@ -88,5 +90,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a folder, a Hub id or a built-in name")
     parser.add_argument("output", type=Path, help="a new folder")
+    parser.add_argument("--size", type=int, metavar="N", help="the copy's default size, in pixels")
     args = parser.parse_args()
-    sys.exit(run_command(lambda: copy_with_names(args.model, args.output)))
+    sys.exit(run_command(lambda: copy_with_names(args.model, args.output, args.size)))

@@ -145,7 +145,7 @@ def test_the_shipped_captioner_describes_and_grounds_a_photo(paml, shipped, tmp_
     assert shipped(Image.new("RGB", (1, 1)))
 
 
-@pytest.mark.parametrize(("size", "patches"), [(576, 18 * 18), (384, 12 * 12)])
+@pytest.mark.parametrize(("size", "patches"), [(None, 18 * 18), (384, 12 * 12)])
 def test_grounding_shares_the_tower_and_its_work(size, patches):
     both, photos = GroundedCaptioner.load(device="cpu", size=size), [load_photo(example_photo())]
     alone = Captioner.load(device="cpu", size=size)
