@@ -88,9 +88,10 @@ def plot(points: list[Point], titles: list[str], path: Path) -> None:
             places = [(1000 * point.seconds, point.accuracies[corpus]) for point in own]
             label, colour = f"{model}, {runtime}", COLOURS[model]
             axes.plot(*zip(*places, strict=True), MARKS[runtime], color=colour, label=label)
+            offset = (-16, 5) if (model, runtime) == ("base", "PyTorch") else (-2, -13)
             for point, place in zip(own, places, strict=True):
                 note = str(point.entry.size)
-                axes.annotate(note, place, (-8, -13), textcoords="offset points", size=8, c=colour)
+                axes.annotate(note, place, offset, textcoords="offset points", size=8, c=colour)
         axes.set(title=titles[corpus], xscale="log")
         axes.set(xlabel="ms for a photo and 8 phrases", ylabel="Acc@0.5")
         axes.set_xticks(TICKS, [f"{tick:,}" for tick in TICKS])
