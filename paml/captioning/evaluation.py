@@ -13,11 +13,13 @@ from ..core.files import write_json_lines
 from ..core.journal import Journal
 from ..core.progress import plural
 from ..core.ranks import Ranks
+from ..core.results import Result
 from ..data import Corpus
 from ..data.held_out import load_test_split, result_fields, short_names
 from ..data.leaks import check_for_training_data
 from . import BEAMS
 from .captioner import Captioner
+from .loading import set_size
 from .metrics import CaptionScores
 from .regions.files import RegionFiles, check_source
 from .results import RESULT_TYPES, CaptionResult
@@ -81,13 +83,13 @@ class CaptionAnswers:
 
 
 def evaluate(job: EvaluationJob) -> Evaluation:
-    if job.all_instances or job.size or job.tiles:
-        raise PamlError("--all, --tiles and --size are for grounding, and this is a captioner.")
+    if job.all_instances or job.tiles:
+        raise PamlError("--all and --tiles are for grounding, and this is a captioner.")
     if job.misses or job.precision != "fp32":
         raise PamlError("--misses and --precision are for grounding, and this is a captioner.")
     corpus = load_test_split(job.data, job.split, job.read_options, captions=True)
     job.claim.spare([*corpus.files, *corpus.photos])
-    evaluator = CaptionEvaluator(job.model, job.batch_size, job.ranks, job.journal)
+    evaluator = CaptionEvaluator(job.model, job.batch_size, job.ranks, job.journal, job.size)
     return Evaluation(evaluator.evaluate(corpus, job.regions), evaluator)
 
 
@@ -95,13 +97,27 @@ class CaptionEvaluator(Runner):
     result_types = RESULT_TYPES
 
     def __init__(
-        self, model: str | Path | None, batch_size: int, ranks: Ranks, journal: Journal
+        self,
+        model: str | Path | None,
+        batch_size: int,
+        ranks: Ranks,
+        journal: Journal,
+        size: int | None = None,
     ) -> None:
         super().__init__(model, batch_size, ranks, journal)
         self.captioner = Captioner.load(model, ranks.device)
         network, processor = self.captioner.model, self.captioner.processor
+        self.is_resized = size not in (None, processor.image_processor.image_size)
+        if size is not None:
+            set_size(network, processor, size)
         self.digest = weights_digest(network)
         self.settings = settings_of(network, processor), network.device
+
+    def store(self, result: Result) -> None:
+        if self.is_users_folder and self.is_resized:
+            logger.warning("not stored with the model, whose own size is another")
+        else:
+            super().store(result)
 
     def evaluate(self, corpus: Corpus, regions: Path | None = None) -> CaptionAnswers:
         """Every process must call this, and each gets the whole evaluation."""

@@ -116,6 +116,18 @@ def test_results_go_from_evaluation_to_the_card(paml, tiny_captioner_folder, dat
     assert f"| {result['rouge_l']} |" in card.text and "iRPE on QKV" in card.text
 
 
+def test_a_result_at_another_size_is_of_that_size_and_is_not_stored(
+    paml, tiny_captioner_folder, data, tmp_path
+):
+    model, saved = shutil.copytree(tiny_captioner_folder, tmp_path / "model"), tmp_path / "out"
+    flags = "--model", model, "--size", 16, "--save-predictions", saved
+    status, _, err = paml("evaluate", "--data", data, *flags)
+    assert status == 0 and "not stored" in err and not (model / "results.json").exists()
+    photos = [data.parent / f"{n}.png" for n in range(5)]
+    small, own = (list(Captioner.load(model, size=size).each(photos)) for size in (16, None))
+    assert [json.loads(row)["caption"] for row in saved.read_text().splitlines()] == small != own
+
+
 def test_the_detector_gives_owl_vits_own_boxes_and_scores(shipped):
     detector, tags = shipped.model.detector, shipped.model.config.tags
     pixel_values = shipped.processor(example_photo())["pixel_values"]
