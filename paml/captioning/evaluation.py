@@ -13,7 +13,6 @@ from ..core.files import write_json_lines
 from ..core.journal import Journal
 from ..core.progress import plural
 from ..core.ranks import Ranks
-from ..core.results import Result
 from ..data import Corpus
 from ..data.held_out import load_test_split, result_fields, short_names
 from ..data.leaks import check_for_training_data
@@ -112,12 +111,6 @@ class CaptionEvaluator(Runner):
             set_size(network, processor, size)
         self.digest = weights_digest(network)
         self.settings = settings_of(network, processor), network.device
-
-    def store(self, result: Result) -> None:
-        if self.is_users_folder and self.is_resized:
-            logger.warning("not stored with the model, whose own size is another")
-        else:
-            super().store(result)
 
     def evaluate(self, corpus: Corpus, regions: Path | None = None) -> CaptionAnswers:
         """Every process must call this, and each gets the whole evaluation."""

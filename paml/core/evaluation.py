@@ -66,6 +66,7 @@ class Runner:
     result_types: ClassVar[ResultTypes]
     digest: str  # of the weights
     settings: Any  # all else that decides an answer
+    is_resized: bool  # it runs at a size that is not the model's own
 
     def __init__(
         self, model: str | Path | None, batch_size: int, ranks: Ranks, journal: Journal
@@ -99,6 +100,9 @@ class Runner:
     def store(self, result: Result) -> None:
         """Keep a result in the model's folder, if that is the user's own and can take it."""
         if not self.is_users_folder:
+            return
+        if self.is_resized:
+            logger.warning("not stored with the model, whose own size is another")
             return
         try:
             store_result(self.folder, self.digest, result, self.result_types)

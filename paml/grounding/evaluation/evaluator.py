@@ -66,6 +66,7 @@ class Evaluator(Runner):
     ) -> None:
         super().__init__(model, batch_size, ranks, journal)
         self.grounder = grounder = Grounder.load(model, ranks.device, precision, size, tiles)
+        self.is_resized = grounder.is_resized
         self.digest, settings = grounder.identify()
         self.settings = settings, grounder.device, grounder.precision
 
@@ -100,8 +101,6 @@ class Evaluator(Runner):
     def store(self, result: Result) -> None:
         if self.is_users_folder and self.grounder.precision in ("bf16", "fp16"):
             logger.warning("not stored with the model, whose own precision is fp32")
-        elif self.is_users_folder and self.grounder.is_resized:
-            logger.warning("not stored with the model, whose own size is another")
         elif self.grounder.tiles:
             super().store(_with_tiles(result))
         else:
