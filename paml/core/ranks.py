@@ -1,5 +1,7 @@
 """This process's share of the work, under `accelerate launch` or `torchrun`."""
 
+import atexit
+import gc
 import logging
 import os
 import socket
@@ -81,6 +83,32 @@ def is_main_process() -> bool:
 
 
 @contextmanager
+def joining() -> Iterator[None]:
+    """Join the other processes inside this, so that gloo's threads end before Python does.
+
+    They run for as long as anything refers to the group, also once it is destroyed. One that frees
+    a tensor while Python shuts down aborts the process, after all its work is done.
+    """
+    if not is_launched():
+        yield
+        return
+    import torch.distributed.nn  # imported later, it would keep the group in its default arguments
+
+    yield
+    if torch.distributed.is_initialized() and torch.distributed.get_backend() == "gloo":
+        atexit.register(_leave, [torch.distributed.group.WORLD])
+
+
+def _leave(held: list[Any]) -> None:
+    import torch
+
+    gc.collect()  # a model that was prepared for the group refers to it
+    if torch.distributed.is_initialized():  # after a refusal
+        torch.distributed.destroy_process_group()
+    held.clear()  # the last reference waits for the threads, and only Python's frees the GIL for it
+
+
+@contextmanager
 def launched_ranks(device: str | None) -> Iterator[Ranks]:
     """Join the other processes, if there are any. Each takes a GPU of its own."""
     if not is_launched():
@@ -89,7 +117,8 @@ def launched_ranks(device: str | None) -> Iterator[Ranks]:
     import torch  # late, since one process needs neither of these
     from accelerate import PartialState
 
-    state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available(), timeout=TIMEOUT)
+    with joining():
+        state = PartialState(cpu=device == "cpu" or not torch.cuda.is_available(), timeout=TIMEOUT)
     own_device = device or state.device.type
     if own_device == state.device.type == "cuda":
         own_device = str(state.device)

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from ..core.errors import PamlError
 from ..core.models import choose_device
-from ..core.ranks import TIMEOUT, is_launched
+from ..core.ranks import TIMEOUT, is_launched, joining
 from .job import Job
 from .recipe import Recipe
 
@@ -32,17 +32,18 @@ def make_accelerator(job: Job, recipe: Recipe) -> Accelerator:
     elif job.device:
         os.environ["ACCELERATE_TORCH_DEVICE"] = str(choose_device(job.device))
     try:
-        accelerator = Accelerator(
-            cpu=job.device == "cpu",
-            mixed_precision=job.mixed_precision,
-            gradient_accumulation_steps=recipe.gradient_accumulation_steps,
-            log_with=job.trackers or None,
-            project_dir=job.output,
-            kwargs_handlers=[
-                DistributedDataParallelKwargs(broadcast_buffers=False),  # the bank sees to that
-                InitProcessGroupKwargs(timeout=TIMEOUT),
-            ],
-        )
+        with joining():
+            accelerator = Accelerator(
+                cpu=job.device == "cpu",
+                mixed_precision=job.mixed_precision,
+                gradient_accumulation_steps=recipe.gradient_accumulation_steps,
+                log_with=job.trackers or None,
+                project_dir=job.output,
+                kwargs_handlers=[
+                    DistributedDataParallelKwargs(broadcast_buffers=False),  # the bank sees to that
+                    InitProcessGroupKwargs(timeout=TIMEOUT),
+                ],
+            )
     except ValueError as error:
         raise PamlError(str(error)) from None
     for name in set(job.trackers) - {str(tracker) for tracker in accelerator.log_with}:
