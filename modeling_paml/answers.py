@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .boxes import TINY
 from .candidate_decoder import Choices
 from .candidate_encoder import Candidates
 from .decoder import Decoding
@@ -29,16 +30,20 @@ def candidate_answer(
 def class_answer(
     choices: Choices, odds: tuple[Tensor, Tensor], candidates: Candidates, scorer: Calibrated
 ) -> dict[str, Any]:
-    """A phrase that only names a taught class gets that class's own boxes and scores."""
-    scores = candidates.class_scores
-    assert scores is not None
-    is_class = scores[:, None] >= 0
-    boxes = candidates.boxes_cxcywh[:, None]
+    """A phrase about a taught class gets the class head's boxes, and a bare name also its scores.
+
+    A longer phrase's choice is weighed by those scores, or "left" could win over the noun.
+    """
+    scores, is_name = candidates.class_scores, candidates.is_class_name
+    assert scores is not None and is_name is not None
+    is_taught = scores >= 0
+    prior = torch.where(is_taught, scores.clamp(min=TINY), 1.0).log()
+    logits, boxes = candidates.logits[:, None], candidates.boxes_cxcywh[:, None]
     choices = choices._replace(
-        logits=torch.where(is_class, candidates.logits[:, None], choices.logits),
-        boxes_cxcywh=torch.where(is_class[..., None], boxes, choices.boxes_cxcywh),
+        logits=torch.where(is_name[:, None], logits, choices.logits + prior[:, None]),
+        boxes_cxcywh=torch.where(is_taught[:, None, :, None], boxes, choices.boxes_cxcywh),
     )
-    scores = torch.where(is_class[:, 0], scores, scorer.probability(odds[1]))
+    scores = torch.where(is_name, scores, scorer.probability(odds[1]))
     return _chosen(choices, scores, candidates)
 
 

@@ -57,7 +57,8 @@ class Candidates(NamedTuple):
     prompted_logits: Tensor  # and for "a photo of" the phrase
     objectness: Tensor
     image_mask: None = None  # none is padding
-    class_scores: Tensor | None = None  # -1 unless the phrase is just the name of a taught class
+    class_scores: Tensor | None = None  # -1 unless the phrase is about a taught class
+    is_class_name: Tensor | None = None  # and says nothing else, (phrases, 1)
 
     @property
     def own_image(self) -> Tensor:

@@ -78,8 +78,9 @@ class ClassEncoder(CandidateEncoder):
                 logits=_blend(own.logits, odds[..., None], (share * is_about_it)[:, None]),
                 boxes_cxcywh=torch.where(is_taught[..., None], boxes, own.boxes_cxcywh),
             )
-        scores = torch.where(is_bare, self.class_head.probability(odds), -1.0)
-        return self.describe(own, words, attention_mask)._replace(class_scores=scores)
+        scores = torch.where(is_taught, self.class_head.probability(odds), -1.0)
+        candidates = self.describe(own, words, attention_mask)
+        return candidates._replace(class_scores=scores, is_class_name=is_bare)
 
 
 def _blend(logits: Tensor, odds: Tensor, share: Tensor) -> Tensor:

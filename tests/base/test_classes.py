@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -63,6 +64,31 @@ def read_phrase():
 )
 def test_a_phrase_is_about_the_class_that_ends_its_subject(read_phrase, phrase, classes, is_bare):
     assert read_phrase(phrase) == (classes, is_bare)
+
+
+def test_the_class_head_weighs_a_longer_phrases_choice_and_gives_its_box():
+    """The phrases: a name, two longer ones about its class, and one about no class. The decoder
+    likes the first of two candidates 3 times as much, and the class head the second 4 or 2 times.
+    """
+    from modeling_paml.answers import class_answer
+    from modeling_paml.candidate_decoder import Choices
+
+    own = torch.tensor([0.1, 0.2])[None, :, None].expand(4, 2, 4)
+    logits = torch.tensor([3.0, 1]).log().expand(4, 1, 2)
+    choices = Choices(logits, own[:, None] + 0.5, torch.zeros(4, 1, 1, 2), None)
+    candidates = SimpleNamespace(
+        logits=torch.tensor([0.0, 1]).expand(4, 2),
+        boxes_cxcywh=own,
+        tokens=None,
+        class_scores=torch.tensor([[0.4, 0.8], [0.2, 0.8], [0.4, 0.8], [-1, -1]]),
+        is_class_name=torch.tensor([[True], [False], [False], [False]]),
+    )
+    odds = torch.tensor([0.0, math.log(1 / 3)]).expand(4, 2)
+    answer = class_answer(
+        choices, (None, odds), candidates, SimpleNamespace(probability=torch.sigmoid)
+    )
+    assert answer["pred_boxes"][:, 0].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.6])
+    assert answer["scores"].tolist() == pytest.approx([0.8, 0.25, 0.5, 0.5])
 
 
 def test_the_loss_has_one_true_token_a_target_and_spares_crowds():
