@@ -39,7 +39,8 @@ def main() -> None:
     args = parser.parse_args()
     ground = Grounder.load(args.model, "cpu")
     corpus = load_test_split(args.data, args.split, ReadOptions(skip_bad_rows=True))
-    instances, hits = defaultdict(list), defaultdict(list)
+    instances = defaultdict(list)
+    hits: dict[str, list[bool]] = defaultdict(list)
     for row in corpus.rows.to_list():
         if row["box"]:
             instances[row["image"], row["width"], row["height"], row["phrase"]].append(row["box"])
