@@ -32,6 +32,7 @@ from ..metrics import CaptionScores
 from ..presets import check_image_size, new_captioner, processor_for
 from ..regions.cache import RegionCache
 from ..regions.files import RegionFiles, check_source
+from .augmentation import Augmentation
 from .masking import mask_tokens
 
 logger = logging.getLogger(__name__)
@@ -75,6 +76,8 @@ class Captioning(Task):
     def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
         for name in (name for name in ONLY_GROUNDING if getattr(recipe, name)):
             raise PamlError(f"{name} is for grounding, and this recipe's task is {recipe.task}")
+        if job.regions and (recipe.noun_swaps or recipe.without_people):
+            raise PamlError("noun_swaps and without_people need the detector's tags, not --regions")
 
     def __init__(
         self, start: Start, recipe: Recipe, corpora: list[Corpus], validation: Corpus
@@ -108,6 +111,8 @@ class Captioning(Task):
                 self.model, processor.image_processor, processor.tokenizer
             )
         check_source(self.model.detector is not None, job.regions)
+        shares = recipe.noun_swaps, recipe.without_people
+        self.augmentation = Augmentation(self.model.config.tags, *shares) if any(shares) else None
 
     def digests(self) -> dict[str, str]:
         if self.files:
@@ -133,12 +138,19 @@ class Captioning(Task):
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
         captions = [[self.rows.texts[row] for row in sample.rows] for sample in samples]
+        paths = photos_of(samples, self.rows)
+        if self.augmentation:
+            chances = [Random(f"{sample.seed} edits") for sample in samples]
+            captions, found = self.augmentation.batch(captions, self.detected.read(paths), chances)
+            regions = self.model.region_inputs(found)
+        else:
+            regions = self.regions(paths)
         inputs = self.processor.encode_captions(captions)
         if not self.model.config.use_masked_slots:
             pairs = zip(inputs["input_ids"], inputs["labels"], row_chances(samples), strict=True)
             for ids, labels, rng in pairs:
                 labels[:] = mask_tokens(ids, labels != IGNORED, self.model.config, rng, MOST_MASKED)
-        return BatchFeature(inputs | self.regions(photos_of(samples, self.rows)))
+        return BatchFeature(inputs | regions)
 
     def start_step(self, step: int) -> None:
         """Nothing changes from step to step."""
@@ -184,8 +196,9 @@ class Captioning(Task):
 
     def _add_words(self, tags: Iterable[str]) -> None:
         ids = self.processor.word_ids(self.rows.texts)
+        tags = [*tags, *(self.augmentation.words if self.augmentation else ())]
         warnings.filterwarnings("ignore", ".* captions are cut to ")  # it has been said once
-        self.model.add_words(torch.cat([ids, self.processor.word_ids(list(tags) or [""])]))
+        self.model.add_words(torch.cat([ids, self.processor.word_ids(tags or [""])]))
 
 
 def photos_of(samples: Sequence[Sample], rows: Rows) -> list[str]:
