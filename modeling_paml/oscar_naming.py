@@ -19,6 +19,7 @@ KINDS = PERSON, FAMILIAR, ANIMAL, VEHICLE, THING = range(5)
 PHRASE_PIECES, NUM_WORDS = 6, 6
 PERSON_THRESHOLD = 0.1
 SEEN_THRESHOLD = 0.05  # a name that no patch has at this score is not written
+SURE_THRESHOLD = 0.3  # with no person in the photo, an object with this score may be of any size
 FAMILIAR_PRIOR = 2.5  # at small sizes OWL-ViT takes many a dog for a rarer animal
 TAG_MARGIN = 0.8  # a patch that is clearly rather a tag, such as a wall, has no name
 # About what the model pays for a word of its own, so that a search neither seeks nor shuns a copy.
@@ -114,7 +115,8 @@ class Names(nn.Module):
         best = name_scores.amax(1)
         has_person = ((best >= PERSON_THRESHOLD) & (self.kinds == PERSON)).any(-1)
         least = torch.where(has_person, config.name_threshold_with_people, config.name_threshold)
-        is_fit = (scores >= least[:, None]) & (areas >= config.name_min_area)
+        is_sure_and_alone = (scores >= SURE_THRESHOLD) & ~has_person[:, None]
+        is_fit = (scores >= least[:, None]) & ((areas >= config.name_min_area) | is_sure_and_alone)
         is_fit &= (scores >= TAG_MARGIN * tag_scores) & (self.kinds[names] != PERSON)
         prominence, places = (scores * areas.sqrt() * is_fit).max(-1)
         return [

@@ -16,12 +16,13 @@ PHOTOS = [squares(seed)[0] for seed in range(3)]
 SEARCHES = [{"num_beams": 1}, {"num_beams": 4}, {"do_sample": True}]
 
 
-def with_names(has_person=False, familiar_logit=-9, **settings):
+def with_names(has_person=False, familiar_logit=-9, logit=1, **settings):
     """Every patch is "the dog", a word that the model never met. The link is a comma."""
     model, processor = tiny_captioner()
     lists = {"people": "a square", "animals": "the dog", "things": "a left", "link": ","}
     lists |= {"familiar": "pup: a red", "unsuited": {"animals": "right"}}
-    logits = {"square": 0 if has_person else -9, "pup": familiar_logit, "the dog": 1, "left": -9}
+    logits = {"square": 0 if has_person else -9, "pup": familiar_logit, "left": -9}
+    logits["the dog"] = logit
 
     def embed(nouns):
         return torch.tensor([[logits[noun]] + [0] * 7 for noun in nouns])
@@ -73,10 +74,21 @@ def test_a_name_is_not_begun_where_it_would_be_cut():
     assert "," not in " ".join(captions(model, processor, max_new_tokens=2))
 
 
-@pytest.mark.parametrize("settings", [{"name_threshold": 0.9}, {"name_min_area": 1.1}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"name_threshold": 0.9},
+        {"name_min_area": 1.1, "has_person": True},
+        {"name_min_area": 1.1, "logit": -1},  # a score of 0.27
+    ],
+)
 def test_an_unsure_or_small_object_leaves_the_caption_alone(settings):
     named = with_names(**settings)
     assert captions(*named) == captions(*named, name_objects=False)
+
+
+def test_a_small_object_is_named_if_it_is_sure_and_no_person_is_there():
+    assert all(each.startswith("the dog") for each in captions(*with_names(name_min_area=1.1)))
 
 
 def test_naming_can_be_switched_off_in_the_command_and_in_python(paml, tmp_path):
