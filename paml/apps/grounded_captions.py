@@ -46,7 +46,7 @@ class GroundedCaptioner:
             towers[config.vision_backbone, config.vision_revision] = owl
         loader = CaptionerLoader(towers)
         network, processor = loader.load(model)
-        if size is not None and loader.has_shared:
+        if loader.has_shared:
             set_size(network, processor, size)
         captioner = Captioner(network.to(choose_device(device)), processor)
         return GroundedCaptioner(captioner, grounder, loader.has_shared)

@@ -74,8 +74,7 @@ def copy_with_names(source: str, output: Path, size: int | None = None) -> None:
     config, folder = model.config, locate(source)
     if model.detector is None:
         raise PamlError(f"{source}: it has no detector, which is what finds the names")
-    if size is not None:
-        set_size(model, processor, size)
+    set_size(model, processor, size)
     with claim([output], [folder]), atomic_folder(output) as staged:
         owl = OwlVit(str(config.vision_backbone), config.vision_revision)
         add_names(

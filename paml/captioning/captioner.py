@@ -33,8 +33,7 @@ class Captioner:
         """
         chosen = choose_device(device)
         network, processor = load_captioner(model)
-        if size is not None:
-            set_size(network, processor, size)
+        set_size(network, processor, size)
         return Captioner(network.to(chosen), processor)
 
     def __call__(

@@ -107,8 +107,7 @@ class CaptionEvaluator(Runner):
         self.captioner = Captioner.load(model, ranks.device)
         network, processor = self.captioner.model, self.captioner.processor
         self.is_resized = size not in (None, processor.image_processor.image_size)
-        if size is not None:
-            set_size(network, processor, size)
+        set_size(network, processor, size)
         self.digest = weights_digest(network)
         self.settings = settings_of(network, processor), network.device
 

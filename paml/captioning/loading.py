@@ -38,8 +38,10 @@ class CaptionerLoader(Loader[OscarModel, OscarProcessor]):
         return text, text_backbone.config
 
 
-def set_size(model: OscarModel, processor: OscarProcessor, size: int) -> None:
+def set_size(model: OscarModel, processor: OscarProcessor, size: int | None) -> None:
     """OWL-ViT's boxes hold from its own size down to half of it, in whole patches."""
+    if size is None:
+        return
     if not (detector := model.config.detector_config):
         raise PamlError("a size has no effect where the captioner has no detector")
     most, patch = detector["image_size"], detector["patch_size"]
