@@ -15,7 +15,7 @@ MAY_BE_ZERO = (
     *("backbone_learning_rate", "fusion_learning_rate", "frozen_epochs", "weight_decay"),
     *("warmup", "validation_fraction", "seed", "expressions", "absent_phrases", "coarse"),
     *("class_expressions", "absent_classes", "pseudo_labels", "hard_negatives", "min_steps"),
-    *("noun_swaps", "without_people"),
+    "noun_swaps",
 )
 
 
@@ -48,8 +48,7 @@ class Recipe:
     tiles: bool = _setting(False, "for detection: also train and validate on overlapping tiles")
     mirror: bool = _setting(False, "flip half of the samples; both ways round are cached")
     augment: bool = _setting(False, "flip, crop, shrink, shift and recolour; nothing is cached")
-    noun_swaps: float = _setting(0.0, "the share of tags that change, in the captions too")
-    without_people: float = _setting(0.0, "the share of photos that lose their people, if able")
+    noun_swaps: float = _setting(0.0, "the share of nouns that change in both tags and captions")
     samples_per_photo: int = _setting(5, "the captions that SCST draws for a photo")
     temperature: float = _setting(1.0, "SCST draws and scores captions at this temperature")
     mean_baseline: bool = _setting(False, "SCST compares samples with one another, not with greedy")
@@ -84,14 +83,13 @@ class Recipe:
         for name in ("pseudo_labels", "hard_negatives") if self.augment else ():
             if getattr(self, name):
                 raise PamlError(f"{name} are chosen from cached features, and augment has none")
-        for name in ("noun_swaps", "without_people") if self.task != "captioning" else ():
-            if getattr(self, name):
-                raise PamlError(f"{name} is for the captioning stage, and this task is {self.task}")
+        if self.noun_swaps and self.task != "captioning":
+            raise PamlError(f"noun_swaps is for the captioning stage, and this task is {self.task}")
         if self.mean_baseline and self.samples_per_photo < 2:
             raise PamlError("mean_baseline needs 2 or more samples_per_photo")
         if self.schedule not in SCHEDULES:
             raise PamlError(f"schedule is {' or '.join(SCHEDULES)}, not {self.schedule!r}")
-        for name in ("warmup", "coarse", "validation_fraction", "noun_swaps", "without_people"):
+        for name in ("warmup", "coarse", "validation_fraction", "noun_swaps"):
             if getattr(self, name) >= 1:
                 raise PamlError(f"{name} is a share under 1, not {getattr(self, name)}")
 

@@ -133,9 +133,9 @@ def test_each_stage_resumes_exactly(train, tmp_path, monkeypatch, task):
 
 
 def test_noun_swaps_change_training_and_resume_exactly(train, tmp_path, monkeypatch):
-    nouns = tmp_path / "nouns.toml"
-    nouns.write_text('swaps = "red, green, blue, yellow"\npeople = ""\npersonal = ""')
-    monkeypatch.setattr("paml.captioning.training.augmentation.NOUNS_FILE", nouns)
+    nouns = tmp_path / "nouns.txt"
+    nouns.write_text("red, green, blue, yellow")
+    monkeypatch.setattr("paml.captioning.training.noun_swaps.NOUNS_FILE", nouns)
     flags = "--max-steps", 4, "--noun-swaps", 0.9, "--save-every", 2
     assert train(*flags[:2], output="plain")[0] == train(*flags, output="unbroken")[0] == 0
     with interrupted_after(2):
@@ -150,10 +150,10 @@ def test_noun_swaps_change_training_and_resume_exactly(train, tmp_path, monkeypa
     ("flags", "cause"),
     [
         (["--noun-swaps", 0.5, "--task", "scst"], "noun_swaps is for the captioning stage"),
-        (["--without-people", 0.5, "--regions", "."], "need the detector's tags, not --regions"),
+        (["--noun-swaps", 0.5, "--regions", "."], "needs the detector's tags, not --regions"),
     ],
 )
-def test_augmentation_is_refused_where_it_cannot_act(train, flags, cause):
+def test_noun_swaps_are_refused_where_they_cannot_act(train, flags, cause):
     status, _, err = train(*flags)
     assert status == 1 and cause in err.splitlines()[-1]
 

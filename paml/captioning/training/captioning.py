@@ -32,8 +32,8 @@ from ..metrics import CaptionScores
 from ..presets import check_image_size, new_captioner, processor_for
 from ..regions.cache import RegionCache
 from ..regions.files import RegionFiles, check_source
-from .augmentation import Augmentation
 from .masking import mask_tokens
+from .noun_swaps import NounSwaps
 
 logger = logging.getLogger(__name__)
 
@@ -76,8 +76,8 @@ class Captioning(Task):
     def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
         for name in (name for name in ONLY_GROUNDING if getattr(recipe, name)):
             raise PamlError(f"{name} is for grounding, and this recipe's task is {recipe.task}")
-        if job.regions and (recipe.noun_swaps or recipe.without_people):
-            raise PamlError("noun_swaps and without_people need the detector's tags, not --regions")
+        if job.regions and recipe.noun_swaps:
+            raise PamlError("noun_swaps needs the detector's tags, not --regions")
 
     def __init__(
         self, start: Start, recipe: Recipe, corpora: list[Corpus], validation: Corpus
@@ -111,8 +111,8 @@ class Captioning(Task):
                 self.model, processor.image_processor, processor.tokenizer
             )
         check_source(self.model.detector is not None, job.regions)
-        shares = recipe.noun_swaps, recipe.without_people
-        self.augmentation = Augmentation(self.model.config.tags, *shares) if any(shares) else None
+        share = recipe.noun_swaps
+        self.swaps = NounSwaps(self.model.config.tags, share) if share else None
 
     def digests(self) -> dict[str, str]:
         if self.files:
@@ -138,13 +138,10 @@ class Captioning(Task):
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
         captions = [[self.rows.texts[row] for row in sample.rows] for sample in samples]
-        paths = photos_of(samples, self.rows)
-        if self.augmentation:
-            chances = [Random(f"{sample.seed} edits") for sample in samples]
-            captions, found = self.augmentation.batch(captions, self.detected.read(paths), chances)
-            regions = self.model.region_inputs(found)
+        if self.swaps:
+            captions, regions = self._swap_nouns(self.swaps, samples, captions)
         else:
-            regions = self.regions(paths)
+            regions = self.regions(photos_of(samples, self.rows))
         inputs = self.processor.encode_captions(captions)
         if not self.model.config.use_masked_slots:
             pairs = zip(inputs["input_ids"], inputs["labels"], row_chances(samples), strict=True)
@@ -177,6 +174,17 @@ class Captioning(Task):
         mine = Ranks.of(accelerator).share(list(batched(samples, VALIDATION_PHOTOS)))
         return tqdm(mine, "Validating", leave=False, disable=not accelerator.is_local_main_process)
 
+    def _swap_nouns(
+        self, swaps: NounSwaps, samples: Sequence[Sample], captions: list[list[str]]
+    ) -> tuple[list[list[str]], dict[str, Tensor]]:
+        found, swapped = self.detected.read(photos_of(samples, self.rows)), []
+        photos = zip(samples, captions, found.tags, found.scores > 0, strict=True)
+        for sample, own, tags, is_real in photos:
+            edited, new_tags = swaps(own, tags[is_real].tolist(), Random(f"{sample.seed} edits"))
+            tags[is_real] = tags.new_tensor(new_tags)
+            swapped.append(edited)
+        return swapped, self.model.region_inputs(found)
+
     def _width(self, files: RegionFiles) -> int:
         for path in self.sizes:
             if len(features := files.read(path)["features"]):
@@ -196,7 +204,7 @@ class Captioning(Task):
 
     def _add_words(self, tags: Iterable[str]) -> None:
         ids = self.processor.word_ids(self.rows.texts)
-        tags = [*tags, *(self.augmentation.words if self.augmentation else ())]
+        tags = [*tags, *(self.swaps.words if self.swaps else ())]
         warnings.filterwarnings("ignore", ".* captions are cut to ")  # it has been said once
         self.model.add_words(torch.cat([ids, self.processor.word_ids(tags or [""])]))
 
