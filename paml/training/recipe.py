@@ -83,8 +83,6 @@ class Recipe:
         for name in ("pseudo_labels", "hard_negatives") if self.augment else ():
             if getattr(self, name):
                 raise PamlError(f"{name} are chosen from cached features, and augment has none")
-        if self.noun_swaps and self.task != "captioning":
-            raise PamlError(f"noun_swaps is for the captioning stage, and this task is {self.task}")
         if self.mean_baseline and self.samples_per_photo < 2:
             raise PamlError("mean_baseline needs 2 or more samples_per_photo")
         if self.schedule not in SCHEDULES:

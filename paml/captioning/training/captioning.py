@@ -76,7 +76,9 @@ class Captioning(Task):
     def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
         for name in (name for name in ONLY_GROUNDING if getattr(recipe, name)):
             raise PamlError(f"{name} is for grounding, and this recipe's task is {recipe.task}")
-        if job.regions and recipe.noun_swaps:
+        if recipe.noun_swaps and recipe.task != "captioning":
+            raise PamlError(f"noun_swaps is for the captioning stage, and not for {recipe.task}")
+        if recipe.noun_swaps and job.regions:
             raise PamlError("noun_swaps needs the detector's tags, not --regions")
 
     def __init__(

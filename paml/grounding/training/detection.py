@@ -55,6 +55,8 @@ class Detection(Task):
     def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
         if job.regions or not init:
             raise PamlError("a detector starts from --init base, and takes no --regions.")
+        if recipe.noun_swaps:
+            raise PamlError("noun_swaps is for the captioner. Choose one of its recipes.")
         for name in (name for name in ONLY_FOR_PHRASES if getattr(recipe, name)):
             raise PamlError(
                 f"{name} has no effect on a detector. Pass --recipe finetune to use it."

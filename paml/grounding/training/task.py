@@ -54,6 +54,8 @@ class Grounding(Task):
     def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
         if job.regions:
             raise PamlError("--regions is for the captioner. Choose one of its recipes.")
+        if recipe.noun_swaps:
+            raise PamlError("noun_swaps is for the captioner. Choose one of its recipes.")
 
     @classmethod
     def add_generated(
