@@ -20,6 +20,7 @@ from .resize_and_pad import Size
 
 # isort: split
 # Imported so that `save_pretrained` ships their files with this one.
+from .box_overlap import box_iou  # noqa: F401
 from .photo_download import download  # noqa: F401
 from .photo_sources import resolve  # noqa: F401
 from .pipeline_oscar import CaptionPipeline  # noqa: F401

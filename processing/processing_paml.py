@@ -17,6 +17,7 @@ from .phrases import MAX_LENGTH, Phrases, close_up, is_nested, pad, per_photo, t
 
 # isort: split
 # Imported so that `save_pretrained` ships their files with this one.
+from .box_overlap import box_iou  # noqa: F401
 from .photo_download import download  # noqa: F401
 from .photo_sources import resolve  # noqa: F401
 from .pipeline_detection import DetectionPipeline  # noqa: F401

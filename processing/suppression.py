@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .box_overlap import box_iou
 from .errors import PamlError
 
 MIN_SCORE = 0.001  # no instance is given under this, whatever the threshold
@@ -68,25 +69,18 @@ def find_instances(
     return Kept(labels[kept], boxes[kept], final[kept])
 
 
-def suppress(boxes_xyxy: np.ndarray, order: np.ndarray, most_iou: float) -> np.ndarray:
-    """Go through `order`, and drop each box that overlaps a kept one by more than `most_iou`."""
+def suppress(boxes_xyxy: np.ndarray, order: np.ndarray, iou_threshold: float) -> np.ndarray:
+    """Go through `order`, and drop each box whose IoU with a kept one is above the threshold."""
     kept = [order[:0]]
     while len(order):
         block, order = order[:BLOCK], order[BLOCK:]
-        beats = np.triu(_overlap(boxes_xyxy[block], boxes_xyxy[block], most_iou), 1)
+        beats = np.triu(box_iou(boxes_xyxy[block, None], boxes_xyxy[block]) > iou_threshold, 1)
         is_lost = np.zeros(len(block), bool)
         for place in np.flatnonzero(beats.any(1)).tolist():
             if not is_lost[place]:
                 is_lost |= beats[place]
         kept.append(block[~is_lost])
         if len(order):
-            order = order[~_overlap(boxes_xyxy[kept[-1]], boxes_xyxy[order], most_iou).any(0)]
+            ious = box_iou(boxes_xyxy[kept[-1], None], boxes_xyxy[order])
+            order = order[~(ious > iou_threshold).any(0)]
     return np.concatenate(kept)
-
-
-def _overlap(first_xyxy: np.ndarray, second_xyxy: np.ndarray, most_iou: float) -> np.ndarray:
-    """Whether each pair's IoU is above `most_iou`, (first, second)."""
-    a, b = first_xyxy.T[..., None], second_xyxy.T.copy()[:, None]
-    across, down = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0)
-    shared, areas = across * down, (a[2:] - a[:2]).prod(0) + (b[2:] - b[:2]).prod(0)
-    return shared > most_iou * (areas - shared)
