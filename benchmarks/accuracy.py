@@ -25,6 +25,7 @@ from paml.grounding.evaluation.detection import Detections, load_detection_truth
 from paml.grounding.evaluation.overlap import HIT
 from paml.grounding.evaluation.scoring import BoxAnswers
 from paml.grounding.evaluation.targets import Targets, load_targets
+from paml.grounding.lexicon import everyday_names
 from paml.processing.phrases import Grounded
 
 Pair = tuple[str, str]  # a photo and a phrase
@@ -42,7 +43,7 @@ class Contender(NamedTuple):
 
 def load_contender(model: str | None, size: int | None) -> Contender:
     if model == "owl-vit":
-        owl, ways = OwlVit(size), (", as it comes", ", with PAML's suppression")
+        owl, ways = OwlVit(size), (", as it comes", ", with base's post-processing")
         return Contender([model, size], owl, owl.detect, ways)
     ground = Grounder.load(model, "cpu", size=size)
     return Contender(ground.identify(), ground, lambda path, asked: [ground(path, asked, 0, True)])
@@ -96,6 +97,19 @@ def report_grounding(
         if name == names_data:
             absent = np.array([found[pair]["score"] for pair in wrong])
             print(f"  AUROC against {len(wrong)} wrong names: {auroc(scores, absent):.3f}")
+            report_unlisted(targets, evaluation.ious > HIT)
+
+
+def report_unlisted(targets: Targets, hits: np.ndarray) -> None:
+    """Leave out the phrases that `base` met in training, as one of its everyday names."""
+    names, phrases = everyday_names(), [phrase.lower() for phrase in targets.phrases]
+    is_name = np.array([phrase in names for phrase in phrases])
+    ends_in_name = is_name | [phrase.split()[-1] in names for phrase in phrases]
+    for how, is_listed in ("are", is_name), ("are or end in", ends_in_name):
+        print(
+            f"  {is_listed.sum()} phrases {how} a name of names.toml. "
+            f"The other {(~is_listed).sum()}: Acc@0.5 {100 * hits[~is_listed].mean():.1f}"
+        )
 
 
 def report_detection(contender: Contender, data: str, journal: Journal) -> None:
@@ -112,7 +126,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*")
     parser.add_argument("--detection", nargs="+", default=[], metavar="DATA")
-    parser.add_argument("--names", metavar="DATA", help="also ask its photos each other's phrases")
+    parser.add_argument(
+        "--names",
+        metavar="DATA",
+        help="also ask its photos each other's phrases, and score it without those in names.toml",
+    )
     parser.add_argument("--model", help="owl-vit, or a PAML model (default: base)")
     parser.add_argument("--size", type=int)
     args = parser.parse_args()

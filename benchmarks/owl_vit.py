@@ -1,5 +1,6 @@
 """OWL-ViT as transformers runs it, or as ONNX Runtime's own tool rounds it, to compare with."""
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ from PIL import Image
 from torch import Tensor, nn
 from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
+from paml.core.downloads import locate
 from paml.core.files import atomic_folder
 from paml.processing.photos import load_photo
 from paml.processing.phrases import Grounded
-from paml.processing.suppression import MIN_SCORE, find_instances
+from paml.processing.suppression import MIN_SCORE, keep
 
 OWL_VIT = "google/owlvit-base-patch32"
-CANDIDATES = 100  # of a phrase, before suppression
 OWN_SIZE = 768
 
 
@@ -48,13 +49,14 @@ class OwlVit:
 
     def detect(self, path: str, phrases: list[str]) -> list[Grounded]:
         """Every instance, twice: with each box's best phrase, as its processor gives them, and
-        through PAML's suppression, with no runners-up.
+        through the post-processing of `base`, with the numbers that `base` stores.
         """
         boxes, scores = self.predict(path, phrases)
         best, labels = scores.max(0)
         stock = _rows(phrases, *(each[best >= MIN_SCORE] for each in (labels, boxes, best)))
-        top, tokens = scores.topk(CANDIDATES)
-        kept = find_instances(boxes[tokens].numpy(), top.numpy(), 0)
+        top, tokens = scores.topk(_of_base("config.json")["num_candidates"])
+        demotion = _of_base("processor_config.json")["image_processor"]["instance_threshold"]
+        kept = keep(boxes[tokens].numpy(), top.numpy(), 0, True, demotion)
         return [stock, _rows(phrases, *map(torch.from_numpy, kept))]
 
     @torch.inference_mode()
@@ -108,6 +110,10 @@ class OwlVitInt8(OwlVit):
             per_channel=True,
             reduce_range=not torch.cpu.get_capabilities().get("avx512_vnni"),
         )
+
+
+def _of_base(name: str) -> Any:
+    return json.loads((locate(None) / name).read_bytes())
 
 
 def _rows(phrases: list[str], labels: Tensor, boxes_xyxy: Tensor, scores: Tensor) -> Grounded:
