@@ -50,7 +50,7 @@ def name_of(source: Any) -> str:
 
 def _from_text(text: str, timeout: float | None) -> bytes | None:
     if URL.match(text):
-        from .photo_download import download  # late, since urllib would slow each command's start
+        from .photo_download import download  # late, since its client is slow to import
 
         return download(text.strip(), timeout)
     if header := DATA_URI.match(text):

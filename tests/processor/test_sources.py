@@ -1,6 +1,7 @@
 """Each way to hand over a photo or phrases, at each public edge. URLs are on a loopback server."""
 
 import base64
+import gzip
 import io
 import json
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import datasets
+import huggingface_hub
 import numpy as np
 import pillow_heif
 import pyarrow.parquet
@@ -36,14 +38,24 @@ BASE64 = base64.b64encode(PNG).decode()
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.headers.append(dict(self.headers))
         name = self.path.split("?")[0][1:]
         ok, moved = b"HTTP/1.0 200 OK\r\n", b"HTTP/1.0 302 Found\r\nLocation: "
+        zipped = ok + b"Content-Encoding: gzip\r\n\r\n"
         start, repeated = {
+            "gzip": (zipped + gzip.compress(PNG), b""),
+            "gzip-bomb": (zipped + gzip.compress(bytes(1_000_000)), b""),
+            "gzip-twice": (
+                zipped.replace(b"gzip", b"gzip, gzip") + gzip.compress(gzip.compress(PNG)),
+                b"",
+            ),
+            "not-gzip": (zipped + PNG, b""),
             "a.png": (ok + b"\r\n" + PNG, b""),
             "caf%C3%A9%201.png": (ok + b"\r\n" + PNG, b""),
             "moved": (moved + b"/a.png\r\n\r\n", b"a body with no end"),
             "circle": (moved + b"/circle\r\n\r\n", b""),
             "ftp": (moved + b"ftp://127.0.0.1:%d/\r\n\r\n" % self.server.server_port, b""),
+            "file": (moved + b"file:///a.png\r\n\r\n", b""),
             "page": (ok + b"\r\n<html>", b""),
             "cut": (ok + b"Content-Length: %d\r\n\r\n" % len(PNG) + PNG[:100], b""),
             "not-http": (b"nonsense " * 999 + b"\r\n", b""),
@@ -61,7 +73,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.is_over = [], threading.Event()
+        server.requests, server.headers, server.is_over = [], [], threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -120,7 +132,7 @@ def test_each_kind_of_photo_gives_what_its_path_gives(edges, path, server):
         with path.open("rb") as file, urlopen(f"{server.url}/a.png") as stream:
             sources = [
                 *(PNG, bytearray(PNG), memoryview(PNG), written, file, file, stream),
-                *(f"{server.url}/{end}" for end in ("a.png?size=2", "moved", "café 1.png")),
+                *(f"{server.url}/{end}" for end in ("a.png?size=2", "moved", "gzip", "café 1.png")),
                 *(BASE64, BASE64.encode(), f"data:image/png;base64,{BASE64}"),
                 base64.encodebytes(PNG).decode(),
                 base64.urlsafe_b64encode(PNG).decode().rstrip("="),
@@ -169,6 +181,10 @@ def test_normalised_pixels_are_still_refused(mean, std):
         ("gone.png", "HTTP 404"),
         ("circle", "HTTP 302"),
         ("ftp", "HTTP 302"),
+        ("file", "HTTP 302"),
+        ("gzip-bomb", "over the limit of 150,000 bytes"),
+        ("gzip-twice", "not an image"),
+        ("not-gzip", "the download failed"),
         ("page", "not an image"),
         ("cut", "truncated"),
         ("not-http", "the download failed"),
@@ -185,6 +201,14 @@ def test_a_bad_url_gets_one_line(paml, server, monkeypatch, end, cause):
     status, out, err = paml("ground", f"{server.url}/{end}", "a dog")
     assert (status, out) == (1, "") and err.startswith(f"error: {server.url}/{end}: ")
     assert cause in err and err.count("\n") == 1 and len(err) < 200
+
+
+def test_a_download_carries_nothing_of_the_hubs_and_works_in_offline_mode(server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    monkeypatch.setitem(huggingface_hub.get_session().headers, "Authorization", "Bearer hf_secret")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert load_photo(f"{server.url}/moved").tobytes() == PHOTO.tobytes()
+    assert len(server.headers) == 2 and "hf_secret" not in str(server.headers)
 
 
 def test_an_error_quotes_at_most_a_line(path, server):

@@ -15,7 +15,7 @@ from support import ROOT
 
 ALLOWED = {
     "modeling_paml": {"torch", "transformers", "huggingface_hub"},
-    "processing": {"torch", "transformers", "numpy", "PIL"},
+    "processing": {"torch", "transformers", "huggingface_hub", "numpy", "PIL"},
 }
 # A part imports only parts on lower lines, and never its neighbour on the same line.
 ORDER = [
