@@ -80,6 +80,16 @@ def test_a_frame_that_cannot_be_decoded_is_not_passed_over(tmp_path):
         read(path)
 
 
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.ts"])
+def test_a_hole_that_the_reader_would_pass_over_is_refused(tmp_path, name):
+    path = write_video(tmp_path / name, SCENES * 15, gop_size=4)
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(3000))
+    with pytest.raises(PamlError, match=f"{name}: truncated or damaged"):
+        read(path)
+
+
 def test_what_is_no_video_is_named(tmp_path, monkeypatch):
     with av.open(tmp_path / "sound.mp4", "w") as container:
         add_sound(container, "aac")

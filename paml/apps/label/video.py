@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import av.logging
@@ -15,7 +15,6 @@ from av.stream import Disposition
 from PIL import Image
 
 from ...core.errors import PamlError
-from ...core.progress import progress
 from ...processing.photos import MAX_PIXELS, photo_size
 from .walking import A_PHOTO
 
@@ -41,6 +40,10 @@ TURNS: dict[tuple[int, ...], Image.Transpose | None] = {
 }
 
 
+class _DamageError(Exception):
+    """Damage that FFmpeg only marks or logs."""
+
+
 class Frame(NamedTuple):
     """time: seconds from the start of the file. duration: seconds, as the file states them."""
 
@@ -51,28 +54,30 @@ class Frame(NamedTuple):
 
 
 class Video:
-    """Making one reads the file through, so that a cut is found before hours of labelling."""
+    """expected_frames: as the header states or implies, and so only for showing progress."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _logged_errors() as errors, self.open() as container:
+        with self.open() as container:
             stream = self._main_stream(container)
             self.start = Fraction(container.start_time or 0, av.time_base)
             self.rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
             self.pixel_aspect = stream.sample_aspect_ratio or 1
             if stream.width * max(self.pixel_aspect, 1) * stream.height > MAX_PIXELS:
                 raise PamlError(f"{path}: its frames are over the limit of {MAX_PIXELS:,} pixels")
-            self.expected_frames = self._count_frames(container, stream)
-            # These readers pass over a cut or a hole, and only their log tells.
-            if any(name.startswith(("matroska", "flv")) for _, name, _ in errors):
-                raise self._damaged()
+            duration = Fraction(container.duration or 0, av.time_base)
+            self.expected_frames = stream.frames or round(duration * self.rate)
+            self._check_end(container, stream)
         self.turn = self._turn(next(self.frames()).stored)
 
     @contextmanager
     def open(self) -> Iterator[InputContainer]:
         address = f"file:{os.path.abspath(self.path)}"
         try:
-            container = av.open(address, container_options=OPTIONS, metadata_errors="replace")
+            with _raising_logged_damage():
+                container = av.open(address, container_options=OPTIONS, metadata_errors="replace")
+        except _DamageError:
+            raise self._damaged() from None
         except PermissionError as error:
             raise PamlError(f"{self.path}: {error.strerror}") from None
         except av.FFmpegError:
@@ -88,15 +93,15 @@ class Video:
             stream = self._main_stream(container)
             tick = Fraction(stream.time_base or 1)
             try:
-                for number, (stamp, stored) in enumerate(_decode(container, stream)):
+                for number, (ticks, stored) in enumerate(_decode(container, stream)):
                     if stored.is_corrupt:
                         raise self._damaged(frame)
-                    time = max((stamp or 0) * tick - self.start, Fraction())
-                    if frame and (stamp is None or time <= frame.time):  # as where clips join
+                    time = max((ticks or 0) * tick - self.start, Fraction())
+                    if frame and (ticks is None or time <= frame.time):  # as where clips join
                         time = frame.time + frame.duration
                     duration = stored.duration * tick or 1 / self.rate
                     yield (frame := Frame(number, time, duration, stored))
-            except av.FFmpegError:
+            except (av.FFmpegError, _DamageError):
                 raise self._damaged(frame) from None
         if frame is None:
             raise PamlError(f"{self.path}: it has no frame that can be decoded")
@@ -120,18 +125,18 @@ class Video:
             raise PamlError(f"{self.path}: PyAV has no decoder for its codec")
         return stream
 
-    def _count_frames(self, container: InputContainer, stream: av.VideoStream) -> int:
-        size, count = self.path.stat().st_size, 0
+    def _check_end(self, container: InputContainer, stream: av.VideoStream) -> None:
+        """A cut shows in the index or after the last key frame, before hours of labelling."""
+        size = self.path.stat().st_size
         if any(entry.pos + entry.size > size for entry in stream.index_entries):
             raise self._damaged()
         try:
-            for packet in progress(container.demux(), "Checking", "packets"):
-                if packet.is_corrupt:
-                    raise self._damaged()
-                count += packet.stream is stream and packet.size > 0 and not packet.is_discard
-        except av.FFmpegError:
+            with suppress(av.FFmpegError):  # what cannot seek is read from its start
+                container.seek((container.start_time or 0) + (container.duration or 0))
+            for _ in _packets(container):
+                pass
+        except (av.FFmpegError, _DamageError):
             raise self._damaged() from None
-        return count
 
     def _turn(self, first: av.VideoFrame) -> Image.Transpose | None:
         if (matrix := first.side_data.get("DISPLAYMATRIX")) is None:
@@ -156,7 +161,7 @@ def _decode(
     # By default a decoder hides damage, with a frame that it makes up or leaves out.
     stream.codec_context.options = {"err_detect": "explode"}
     has_begun, delay = False, None
-    for packet in container.demux(stream):
+    for packet in (each for each in _packets(container) if each.stream is stream):
         # A recording of a broadcast can begin between key frames.
         if not (has_begun := has_begun or packet.is_keyframe):
             continue
@@ -170,17 +175,31 @@ def _decode(
                 yield stored.dts - delay, stored
 
 
+def _packets(container: InputContainer) -> Iterator[av.Packet]:
+    packets = container.demux()
+    while True:
+        with _raising_logged_damage():
+            if (packet := next(packets, None)) is None:
+                return
+        if packet.is_corrupt:
+            raise _DamageError
+        yield packet
+
+
 @contextmanager
-def _logged_errors() -> Iterator[list[Any]]:
+def _raising_logged_damage() -> Iterator[None]:
+    """The readers of Matroska and FLV pass over a cut or a hole, and only their log tells."""
     level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
     av.logging.set_level(av.logging.ERROR)
     av.logging.set_skip_repeated(False)
     try:
         with av.logging.Capture(local=False) as errors:
-            yield errors
+            yield
     finally:
         av.logging.set_level(level)
         av.logging.set_skip_repeated(skips)
+    if any(reader.startswith(("matroska", "flv")) for _, reader, _ in errors):
+        raise _DamageError
 
 
 def _is_photo(path: Path) -> bool:

@@ -109,6 +109,6 @@ def _sound(
     for packet in source.demux(sound):
         if packet.dts is not None and (last is None or packet.dts > last):
             last = packet.dts
-            packet.pts = packet.dts = stamp = last - round(video.start / tick)
+            packet.pts = packet.dts = ticks = last - round(video.start / tick)
             packet.stream = stream
-            yield stamp * tick, packet
+            yield ticks * tick, packet

@@ -1,5 +1,6 @@
 """The run on a video: ground the frames that are not done, and write a row for each box."""
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -20,24 +21,24 @@ class VideoLabeller:
     def __init__(self, labeller: Labeller, video: Video, every: int) -> None:
         self.labeller, self.video, self.every = labeller, video, every
         self.stamp = stamp(video.path)
-        self.wanted = 0  # how many frames, which only decoding them all can tell
+        self.num_frames = 0  # to label, which only decoding them all can tell
 
     def label(self, batch_size: int) -> None:
         """Every process must call this. Each decodes all frames, and grounds its share."""
         ranks, done = self.labeller.ranks, self.labeller.begin()
-        expected = range(0, self.video.expected_frames, self.every)
-        already = sum(str(number) in done for number in expected)
-        tell_done(already, len(expected), "frames")
-        with progress_bar("Labelling", "frames", len(expected), already, ranks.is_main) as bar:
+        already = sum(int(number) % self.every == 0 for number in done)
+        expected = max(math.ceil(self.video.expected_frames / self.every), already)
+        tell_done(already, expected, "frames")
+        with progress_bar("Labelling", "frames", expected, already, ranks.is_main) as bar:
             with ranks.stopping_together():
                 cropped = prefetch(self._crop, self._share(done, batch_size), DECODERS)
                 for batch in batched((pair for _, pair in cropped), batch_size):
                     self.labeller.add(batch)
-                    bar.update(min(len(batch) * ranks.count, len(expected) - bar.n))
-            bar.update(len(expected) - bar.n)
+                    bar.update(len(batch) * ranks.count)
+            bar.n = bar.total = self.num_frames
 
     def write(self, threshold: float, copy: Path | None) -> Summary:
-        names = [str(number * self.every) for number in range(self.wanted)]
+        names = [str(number * self.every) for number in range(self.num_frames)]
         done = self.labeller.progress.index(self.video.path)
         if not all(name in done for name in names):
             raise PamlError(f"{self.video.path}: it changed meanwhile. Run this again.")
@@ -53,7 +54,7 @@ class VideoLabeller:
         for frame in self.video.frames():
             if frame.number % self.every:
                 continue
-            self.wanted = frame.number // self.every + 1
+            self.num_frames = frame.number // self.every + 1
             if str(frame.number) not in done:
                 if new // batch_size % ranks.count == ranks.index:
                     yield frame
