@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from paml.core.errors import PamlError
 from paml.data import list_splits, load_corpus
+from paml.data.filetypes.text import TextFile
 
 ROWS = [("a.jpg", "the café, left", [10.5, 20, 110, 95]), ("b.jpg", "007", [1200, 40, 1320, 95])]
 RECORDS = [{"image": image, "phrase": phrase, "box": box} for image, phrase, box in ROWS]
@@ -209,6 +210,12 @@ def test_a_legacy_encoding_is_read_when_named_and_asked_for_when_not(
 def test_unicode_is_read_however_odd_it_looks(folder, phrase, encoding):
     path = write(folder / "boxes.csv", with_phrase(phrase).encode(encoding))
     assert read(path) == [("a.jpg", phrase, [1, 2, 30, 40])]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["", "×\n", "ÀÉ\ncat\ndog", "µm ±2°\ncat\ndog"])
+def test_a_short_class_list_is_not_taken_for_another_encoding(folder, text, encoding):
+    assert TextFile(write(folder / "classes.txt", text.encode(encoding)), None).read() == text
 
 
 def test_a_named_encoding_leaves_the_unicode_files_of_a_mix_alone(folder, caplog):

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 WESTERN = "Windows-1252"
-WAY_ON = "name its encoding with --encoding, or save it as UTF-8"
+ADVICE = "name its encoding with --encoding, or save it as UTF-8"
 
 
 class TextFile:
@@ -25,26 +25,21 @@ class TextFile:
 
     def __init__(self, path: Path, legacy_encoding: str | None) -> None:
         self.path, data = path, path.read_bytes()
-        if data.isascii() and 0 not in data:  # an export has thousands of such files
-            self.encoding = "utf-8"
-            return
-        # Tables do not look like prose. Left to judge by looks, the library takes some UTF-8 for
-        # Windows-1252 and the reverse, so it is offered only what the zero bytes allow.
-        is_wide = data.count(0) > data.count(b"\n")
-        offered = WIDE if is_wide else ["utf_8"]
-        match = from_bytes(data, cp_isolation=offered, threshold=math.inf).best()
-        if match is not None:
+        # Offered every encoding at once, the library goes by looks, and takes a short class list in
+        # UTF-8 for UTF-16. Text in UTF-16 has more zero bytes than lines.
+        offered = WIDE if data.count(0) > data.count(b"\n") else ["utf_8"]
+        if match := from_bytes(data, cp_isolation=offered, threshold=math.inf).best():
             self.encoding = "utf-8-sig" if match.encoding == "utf_8" else match.encoding
             if legacy_encoding and not data.decode(legacy_encoding, "replace").endswith(str(match)):
                 logger.warning("%s was read as Unicode, not as %s.", path.name, legacy_encoding)
-        elif is_wide:
+        elif offered is WIDE:
             raise PamlError(f"{path.name}: not a text file, or a damaged one. Save it as UTF-8.")
         else:
             self.encoding = legacy_encoding or WESTERN
             text = self._decode(data)
             if not legacy_encoding:
                 message = "%s is not UTF-8 and was read as %s (%s). If that is wrong, %s."
-                logger.warning(message, path.name, WESTERN, _example(text), WAY_ON)
+                logger.warning(message, path.name, WESTERN, _example(text), ADVICE)
 
     def open(self, newline: str | None = None) -> TextIO:
         return self.path.open(encoding=self.encoding, newline=newline)
@@ -58,7 +53,7 @@ class TextFile:
         except UnicodeDecodeError as error:
             raise PamlError(
                 f"{self.path.name}, line {len(data[: error.start + 1].splitlines())}: the text is "
-                f"neither UTF-8 nor {self.encoding}; {WAY_ON}."
+                f"neither UTF-8 nor {self.encoding}; {ADVICE}."
             ) from None
 
 

@@ -15,7 +15,7 @@ from .grids import ROWS_ABOVE_HEADER, Headings, Line, column_names
 from .records import Record, Records
 
 LAST_ROW = 1_048_576  # of Excel's own
-WAY_ON = 'Save the sheet as "CSV UTF-8".'
+ADVICE = 'Save the sheet as "CSV UTF-8".'
 
 
 def read_workbook(path: Path, headings: Headings) -> Records:
@@ -51,7 +51,7 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
     """The rows that hold something, of each visible sheet."""
     with zipfile.ZipFile(path) as archive:
         parts = (each for each in archive.infolist() if not each.filename.startswith("xl/media/"))
-        check_unpacked_size(path.name, parts, WAY_ON)
+        check_unpacked_size(path.name, parts, ADVICE)
     import openpyxl
 
     sheets: dict[str, list[Line]] = {}
@@ -66,13 +66,13 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
                 for number, row in enumerate(islice(sheet.values, LAST_ROW), 1):
                     if (count := count + len(row)) > limits.WORKBOOK_CELLS:
                         cause = f"it has more than {limits.WORKBOOK_CELLS:,} cells"
-                        raise PamlError(f"{path.name}: {cause}. {WAY_ON}")
+                        raise PamlError(f"{path.name}: {cause}. {ADVICE}")
                     if cells := _cells(row):
                         rows.append((number, cells))
         except PamlError:
             raise
         except Exception:  # a damaged workbook can raise nearly anything
-            raise PamlError(f"{path.name}: a damaged workbook. {WAY_ON}") from None
+            raise PamlError(f"{path.name}: a damaged workbook. {ADVICE}") from None
     return sheets
 
 
