@@ -13,7 +13,6 @@ from typing import Any, Literal
 from .errors import PamlError
 
 PARTIAL, LOCK = ".partial-", ".lock-"
-MOST_LEVELS, MOST_DIGITS = 200, 100  # of nesting in our own JSON files, and of a whole number
 
 
 def cache_dir() -> Path:
@@ -112,17 +111,10 @@ def stamp(path: str | Path) -> list[int]:
 
 def read_json(path: Path) -> Any:
     """Whatever is wrong with the content is a ValueError."""
-    too_deep = ValueError(f"it is nested more than {MOST_LEVELS} deep")
     try:
-        value = json.loads(path.read_bytes(), parse_int=_whole_number)
+        return json.loads(path.read_bytes())
     except RecursionError:
-        raise too_deep from None
-    level = [value]
-    for _ in range(MOST_LEVELS):
-        level = [inner for outer in level for inner in _containers_in(outer)]
-    if level:
-        raise too_deep
-    return value
+        raise ValueError("its values are nested too deeply") from None
 
 
 def remove(path: Path) -> None:
@@ -131,17 +123,6 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _whole_number(digits: str) -> int:
-    if len(digits) > MOST_DIGITS:
-        raise ValueError(f"it has a number of more than {MOST_DIGITS} digits")
-    return int(digits)
-
-
-def _containers_in(value: Any) -> list[Any]:
-    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return [each for each in inside if isinstance(each, dict | list)]
 
 
 def _is_empty_folder(path: Path) -> bool:

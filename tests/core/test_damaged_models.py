@@ -86,10 +86,10 @@ def test_a_wrongly_shaped_value_is_named(folder, name, keys, value):
     assert_named(folder, name)
 
 
-def test_json_is_read_up_to_its_limits(tmp_path):
-    (path := tmp_path / "a.json").write_text("[" * 200 + "9" * 100 + "]" * 200)
-    assert str(read_json(path)) == path.read_text()
-    for text, cause in [("[" * 201 + "]" * 201, "200 deep"), ("9" * 101, "100 digits")]:
-        path.write_text(text)
-        with pytest.raises(ValueError, match=cause):
-            read_json(path)
+@pytest.mark.parametrize("name", ["config.json", "tokenizer_config.json", "results.json"])
+@pytest.mark.parametrize("depth", [600, 100_000], ids=["which parses", "which does not"])
+def test_deep_json_gets_one_line(paml, folder, tmp_path, name, depth):
+    start = (folder / name).read_text("utf-8").rstrip().removesuffix("}")
+    (folder / name).write_text(start + ', "extra": ' + "[" * depth + "]" * depth + "}", "utf-8")
+    status, _, err = paml("export", tmp_path / "out", "--model", folder)
+    assert status == 1 and err.count("\n") == 1 and name in err and str(folder) in err
