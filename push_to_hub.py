@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paml.cli.card_arguments import add_card_arguments, read_choices
-from paml.core.errors import run_command
+from paml.core.errors import run_command, show
 
 if TYPE_CHECKING:
     from paml.hub.card_edits import Edits
@@ -43,7 +43,7 @@ def push(args: argparse.Namespace) -> None:
     repository = Repository(args.repo_id, args.revision, args.private, args.space)
     with stage(args, repository.id, repository.edits, repository.model_edits) as folder:
         logger.info("Uploading to %s", repository.id)
-        print(repository.commit(folder, args.create_pr))
+        show(repository.commit(folder, args.create_pr))
 
 
 def preview(args: argparse.Namespace) -> None:
@@ -53,9 +53,9 @@ def preview(args: argparse.Namespace) -> None:
     check_repo_id(args.repo_id)
     with stage(args, args.repo_id, Edits(), Edits()) as folder:
         for name, file in files_in(folder).items():
-            print(f"{file.stat().st_size:13,}  {name}")
-        print()
-        print((folder / CARD_FILE).read_text("utf-8"), end="")
+            show(f"{file.stat().st_size:13,}  {name}")
+        show("")
+        show((folder / CARD_FILE).read_text("utf-8"), end="")
     logger.info("This was a dry run: nothing went to %s", args.repo_id)
 
 

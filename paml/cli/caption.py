@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from ..captioning import BEAMS
 from ..core.batching import batched
-from ..core.errors import PamlError
+from ..core.errors import PamlError, show
 from .arguments import (
     PHOTO_HELP,
     add_model_arguments,
@@ -99,10 +99,10 @@ def _caption(args: argparse.Namespace, sources: list[Path | IO[bytes]]) -> None:
         records.append({"image": name, "caption": caption} | ({"phrases": found} if ground else {}))
         if not args.json:
             heading = f"{name_of(name)}: {caption}" if len(sources) > 1 else caption
-            print(heading, *(f"  {format_found(row)}" for row in found), sep="\n", flush=True)
+            show("\n".join([heading, *(f"  {format_found(row)}" for row in found)]))
         if args.out:
             pictures.append(draw_found(photo, found, caption, as_tile=len(sources) > 1))
     if args.json:
-        print(json.dumps(records))
+        show(json.dumps(records))
     if args.out:
         save_picture(contact_sheet(pictures) if len(sources) > 1 else pictures[0], args.out)

@@ -5,6 +5,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import show
+
 logger = logging.getLogger(__name__)
 
 
@@ -21,9 +23,9 @@ def run(args: argparse.Namespace) -> None:
 
     done = convert_albef(args.file, args.folder)
     dropped = sum(map(len, done.dropped.values()))
-    print(f"{done.used + dropped} tensors: {done.used} used, {dropped} dropped")
+    show(f"{done.used + dropped} tensors: {done.used} used, {dropped} dropped")
     for pattern, names in done.dropped.items():
-        print(f"{len(names):5}  {pattern}: {DROPPED[pattern]}")
+        show(f"{len(names):5}  {pattern}: {DROPPED[pattern]}")
     if done.positions_before != done.positions_after:
-        print(f"position table resized from {done.positions_before} to {done.positions_after}")
+        show(f"position table resized from {done.positions_before} to {done.positions_after}")
     logger.info("Only the encoder is trained. Train the rest with --init %s", args.folder)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import PamlError
+from ..core.errors import PamlError, show
 from ..core.progress import plural
 from .arguments import add_read_arguments, read_options
 
@@ -76,11 +76,11 @@ def run_check(args: argparse.Namespace) -> None:
     lines = list(dict.fromkeys(warnings.lines))
     if args.json:
         report = {"ok": not errors, "corpora": list(map(_summary, corpora)), "warnings": lines}
-        print(json.dumps(report, indent=2))
+        show(json.dumps(report, indent=2))
     else:
-        print("\n".join(map(_report, corpora)))
+        show("\n".join(map(_report, corpora)))
         if lines or not errors:
-            print(f"  {plural(len(lines), 'warning')}, above" if lines else "  no problems")
+            show(f"  {plural(len(lines), 'warning')}, above" if lines else "  no problems")
     if errors:
         raise errors[0]
 
@@ -143,7 +143,7 @@ def run_preview(args: argparse.Namespace) -> None:
         corpus = load_corpus(args.data, args.split, read_options(args))
         claimed.spare([*corpus.files, *corpus.photos])
         save_picture(preview(corpus, args.count, args.seed), args.out)
-    print(args.out)
+    show(args.out)
 
 
 def run_generate(args: argparse.Namespace) -> None:
@@ -160,7 +160,7 @@ def run_generate(args: argparse.Namespace) -> None:
         corpus = load_corpus(args.data, args.split, read_options(args))
         made = generate(corpus, args.expressions, args.absent_phrases, args.seed)
         write_corpus(made, args.out)
-    print(made.describe())
+    show(made.describe())
 
 
 def _summary(corpus: "Corpus") -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
-from ..core.errors import PamlError
+from ..core.errors import PamlError, show
 from ..kinds import kind_of
 from .arguments import (
     add_all_argument,
@@ -92,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
             return
 
         result = answers.result
-        print(json.dumps(asdict(result)) if args.json else result.report(), flush=True)
+        show(json.dumps(asdict(result)) if args.json else result.report())
         if runner and not args.no_store:
             runner.store(result)
         if job.save_predictions:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..core.errors import PamlError
+from ..core.errors import PamlError, show
 from .arguments import PHOTO_HELP, add_model_arguments, photo_file
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def _explain(args: argparse.Namespace, path: Path) -> None:
         ground = Grounder.load(args.model, args.device)
         stale = pictures.copy()
         for picture in explain(ground, path, args.phrases, args.out, args.prototype, others):
-            print(picture, flush=True)
+            show(picture)
             stale.remove(picture)
         for picture in filter(Path.exists, stale):
             logger.warning("%s is of an earlier run, and not of this model", picture)

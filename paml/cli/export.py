@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import PamlError
+from ..core.errors import PamlError, show
 from .arguments import add_model_arguments, add_size_argument
 from .card_arguments import add_card_arguments, has_choices, read_choices
 
@@ -49,4 +49,4 @@ def run(args: argparse.Namespace) -> None:
 
         with claim([args.folder], [on_disk(args.model), args.sample]):
             export_hf(args.model, args.folder, read_choices(args))
-    print(args.folder)
+    show(args.folder)

@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import show
 from .arguments import (
     PHOTO_HELP,
     add_all_argument,
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         threshold = ground.choose_threshold(args.threshold, all_instances)
         found = ground(file, phrases, threshold, all_instances)
         for line in [json.dumps(found)] if args.json else map(format_found, found):
-            print(line)
+            show(line)
         answered = {row["phrase"] for row in found}
         if left_out := sum(phrase not in answered for phrase in phrases):
             outcome = "had no instance over" if all_instances else "scored under"

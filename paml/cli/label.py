@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..apps.label import FORMATS
-from ..core.errors import PamlError
+from ..core.errors import PamlError, show
 from .arguments import (
     add_all_argument,
     add_batch_size_argument,
@@ -128,4 +128,4 @@ def _report(out: Path, noun: str, count: int, boxes: int, unreadable: int) -> No
     from ..core.progress import plural
 
     left_out = f", {unreadable:,} unreadable" if unreadable else ""
-    print(f"{out}: {plural(boxes, 'model-labelled box', 'es')} on {plural(count, noun)}{left_out}")
+    show(f"{out}: {plural(boxes, 'model-labelled box', 'es')} on {plural(count, noun)}{left_out}")

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+from ..core.errors import show
 from ..grounding.evaluation.protocols import CORPORA
 from .arguments import (
     add_device_argument,
@@ -58,4 +59,4 @@ def run(args: argparse.Namespace) -> None:
         outcomes = reproduce(args.data, models, read_options(args), load, not args.no_store)
         if ranks.is_main:
             records = [asdict(outcome) for outcome in outcomes]
-            print(json.dumps(records) if args.json else format_outcomes(outcomes))
+            show(json.dumps(records) if args.json else format_outcomes(outcomes))

@@ -1,16 +1,17 @@
 """Faults that the user can mend, and how a command reports them."""
 
+import io
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from ..processing.errors import PamlError
-from .streams import tolerant_streams
 
-__all__ = ["PamlError", "describe", "requiring_extras", "run_command"]
+__all__ = ["PamlError", "describe", "requiring_extras", "run_command", "show"]
 
 INTERRUPTED = 130
 EXTRAS = {
@@ -41,13 +42,29 @@ class LevelPrefix(logging.Formatter):
 
 def run_command(command: Callable[[], int | None]) -> int:
     """Run a command with its messages on standard error, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with tolerant_streams(), _logging(), requiring_extras():
-            return command() or 0
+        with _logging(), requiring_extras():
+            status = command() or 0
+        for stream in sys.stdout, sys.stderr:  # at exit, a failed flush would change the status
+            show("", stream, end="")
+        return status
     except (PamlError, OSError) as error:
         return _fail(describe(error))
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def show(text: object, stream: TextIO | None = None, end: str = "\n") -> None:
+    """Print at once. If the reader has left, as `head` does, the command still writes its files."""
+    stream = stream or sys.stdout
+    try:
+        print(text, end=end, file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise OSError(error.errno, error.strerror, "standard output") from None
 
 
 def describe(error: Exception) -> str:
@@ -87,5 +104,5 @@ def _logging() -> Iterator[None]:
 
 
 def _fail(message: str) -> int:
-    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    show(f"error: {' '.join(message.splitlines())}", sys.stderr)
     return 1

@@ -150,6 +150,14 @@ def test_a_closed_pipe_costs_no_picture(paml, tiny_folder, photo, monkeypatch, b
     assert (status, err) == (0, "") and Image.open(out).size == (400, 300)
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_standard_output_is_named(paml, tiny_folder, photo, monkeypatch):
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        status, _, err = paml("ground", photo, "dog", "--model", tiny_folder)
+    assert (status, err) == (1, "error: standard output: No space left on device\n")
+
+
 def test_what_the_terminal_cannot_encode_is_escaped(paml, tiny_folder, photo, monkeypatch):
     path = photo.with_name("printed")
     with path.open("w", encoding="cp1252") as file, monkeypatch.context() as patch:

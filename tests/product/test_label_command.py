@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 from xml.etree import ElementTree
@@ -276,3 +277,13 @@ def test_a_photo_that_trips_its_decoder_is_only_unreadable(label, monkeypatch):
     monkeypatch.setattr(ImageOps, "exif_transpose", turn)
     _, out, err = label("labels.jsonl")
     assert "2 unreadable" in out and "turned.jpg: damaged (a mistyped tag)" in err
+
+
+def test_a_closed_pipe_on_both_streams_costs_no_labels(label, tmp_path, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as out, open(os.dup(writing), "w") as err, monkeypatch.context() as own:
+        own.setattr(sys, "stdout", out)
+        own.setattr(sys, "stderr", err)
+        assert label("boxes.jsonl")[0] == 0
+    assert len(rows_of(tmp_path / "boxes.jsonl")) == len(NAMES) * len(PHRASES)

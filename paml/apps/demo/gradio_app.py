@@ -11,7 +11,7 @@ import gradio as gr
 from fastapi import Depends
 
 from ...core.downloads import public_name
-from ...core.errors import PamlError
+from ...core.errors import PamlError, show
 from ...grounding.grounder import Grounder
 from .page import Page
 from .uploads import own_upload_folder, refuse_other_files
@@ -46,7 +46,7 @@ def serve(
     with suppress(SystemExit), own_upload_folder():
         demo = Page(models).blocks
         try:
-            print(f"The Gradio demo is at {_launch(demo, host, port)}", flush=True)
+            show(f"The Gradio demo is at {_launch(demo, host, port)}")
             demo.block_thread()
         finally:
             demo.close(verbose=False)

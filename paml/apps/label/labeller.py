@@ -6,7 +6,9 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -14,7 +16,7 @@ from tqdm import tqdm
 from ...core.batching import batched, prefetch
 from ...core.digests import value_digest
 from ...core.downloads import public_name
-from ...core.errors import PamlError
+from ...core.errors import PamlError, show
 from ...core.files import stamp
 from ...core.ranks import Ranks
 from ...grounding.grounder import Crops, Grounder
@@ -128,14 +130,16 @@ def tell_done(already: int, total: int, unit: str) -> None:
 def progress_bar(
     description: str, unit: str, total: int, already: int = 0, is_shown: bool = True
 ) -> tqdm:
-    """It also shows in a log file, though seldom."""
+    """It also shows in a log file, though seldom, and outlives a pipe that closes."""
+    is_terminal, write = sys.stderr.isatty(), partial(show, stream=sys.stderr, end="")
     return tqdm(
         desc=description,
         total=total,
         initial=already,
         unit=f" {unit}",
-        mininterval=0.1 if sys.stderr.isatty() else 30,
-        disable=not (already < total and is_shown),
+        file=None if is_terminal else SimpleNamespace(write=write, encoding=sys.stderr.encoding),
+        mininterval=0.1 if is_terminal else 30,
+        disable=0 < total <= already or not is_shown,
     )
 
 
