@@ -10,6 +10,7 @@ from ..core.downloads import locate
 from ..core.files import atomic_folder, read_json, write_json
 from ..core.models import save_model
 from ..core.provenance import TRAINING_FILE, Training
+from ..core.records import naming_damage
 from ..core.results import RESULTS_FILE, read_results
 from ..kinds import kind_of
 from .card import Address, Facts, make_card
@@ -48,7 +49,8 @@ def write_export(
             shutil.copyfile(source / record, folder / record)
     for path in (folder / file for file in (*SETTINGS, *RECORDS)):
         if path.exists():
-            write_json(path, _without_paths(read_json(path)))
+            with naming_damage(source / path.name):
+                write_json(path, _without_paths(read_json(path)))
 
     facts = Facts(
         card=card,
