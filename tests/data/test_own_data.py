@@ -218,6 +218,11 @@ def test_a_short_class_list_is_not_taken_for_another_encoding(folder, text, enco
     assert TextFile(write(folder / "classes.txt", text.encode(encoding)), None).read() == text
 
 
+def test_marked_utf_16_needs_no_zero_bytes(folder):
+    path = write(folder / "classes.txt", "кот\nпёс".encode("utf-16"))
+    assert TextFile(path, None).read() == "кот\nпёс"
+
+
 def test_a_named_encoding_leaves_the_unicode_files_of_a_mix_alone(folder, caplog):
     paths = [
         write(folder / f"{name}.csv", with_phrase("пёс").encode(name))
