@@ -8,6 +8,8 @@ import logging
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from paml.cli.train import parse_job
 from paml.core.errors import PamlError, requiring_extras, run_command
@@ -29,6 +31,7 @@ with requiring_extras():
     from paml.training.job import Job
     from paml.training.metrics import Metrics
     from paml.training.optimization import apply_schedule, make_optimizer
+    from paml.training.recipe import NetworkRecipe
     from paml.training.runtime import (
         all_reduce_max,
         enable_gradient_checkpointing,
@@ -47,17 +50,18 @@ def train(job: Job) -> int:
     folder = RunFolder(job.output)
     saved = folder.saved_state(job.resume, find_task)
     init = job.init or (saved.init if saved else None)
-    recipe = choose_recipe(job, saved, lambda: default_recipe(job.changes.get("task"), init))
+    default = partial(default_recipe, job.changes.get("task"), init)
+    recipe = choose_recipe(job, saved, default, provisional=True)
     task_class = find_task(recipe.task)
-    task_class.check(job, recipe, init)
+    task_class.check(job, init)
     accelerator = make_accelerator(job, recipe)
     keep_freed_memory()
 
     with accelerator.local_main_process_first():  # the others find the downloads in the cache
         data = read_data(job, task_class.reads_captions)
-        recipe = choose_recipe(job, saved, lambda: task_class.recipe_for(init, data.training))
+        suited = partial(task_class.recipe_for, init, data.training)
+        recipe = choose_recipe(job, saved, lambda: suited() or default())
         task_class = find_task(recipe.task)
-        task_class.check(job, recipe, init)
         corpora, validation_corpus = divide_data(job, data, recipe, task_class)
         set_seed(recipe.seed)
         start = Start(job, init, saved.digests if saved else None)
@@ -73,7 +77,7 @@ def train(job: Job) -> int:
 
     with accelerator.autocast():
         task.cache()
-    if recipe.gradient_checkpointing:
+    if isinstance(recipe, NetworkRecipe) and recipe.gradient_checkpointing:
         enable_gradient_checkpointing(model)
     parallel_model, optimizer = accelerator.prepare(task.trained, optimizer)
     if accelerator.scaler and state.scaler:
@@ -91,7 +95,7 @@ class Run:
     folder: RunFolder
     state: RunState
     record: Training
-    task: Task
+    task: Task[Any]
     parallel_model: torch.nn.Module
     optimizer: torch.optim.Optimizer
 

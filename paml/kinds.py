@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from .core.downloads import BASE, CAPTIONER, locate, model_type
-from .core.errors import PamlError
+from .training.recipe import recipe_class
 
 if TYPE_CHECKING:
     from .core.cards import Card
@@ -81,12 +81,10 @@ def kind_of(model: str | Path | None) -> Kind:
     return KINDS.get(model_type(locate(model)), KINDS["paml"])
 
 
-def find_task(name: str) -> type["Task"]:
-    tasks = {name: task for kind in KINDS.values() for name, task in kind.tasks.items()}
-    if name not in tasks:
-        raise PamlError(f"task is one of {', '.join(tasks)}, not {name!r}")
-    return resolve_name(tasks[name])
+def find_task(name: str) -> type["Task[Any]"]:
+    return resolve_name(next(kind.tasks[name] for kind in KINDS.values() if name in kind.tasks))
 
 
 def default_recipe(task: str | None, init: str | None) -> str:
-    return find_task(task or next(iter(kind_of(init).tasks))).default_recipe(init)
+    recipe = recipe_class(task or next(iter(kind_of(init).tasks)))
+    return recipe.WITH_INIT if init else recipe.NEW

@@ -3,21 +3,19 @@
 import argparse
 import tomllib
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from ..training.job import Job
-from ..training.recipe import Recipe, value_type
+from ..training.recipe import SETTINGS, TASKS, recipes_with
 from .arguments import add_read_arguments, add_regions_argument, read_options
 
 DESCRIPTION = "Train or fine-tune PAML, or the captioner."
-SETTINGS = [setting for setting in fields(Recipe) if setting.metadata]
 
 
 def parse_job(argv: Sequence[str] | None) -> Job:
     args = _parser().parse_args(argv)
-    changes = {s.name: value for s in SETTINGS if (value := getattr(args, s.name)) is not None}
+    changes = {name: v for name in SETTINGS if (v := getattr(args, name, None)) is not None}
     return Job(
         data=args.data,
         output=args.output or Path("runs", Path(args.data[0]).resolve().stem),
@@ -53,15 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--mixed-precision", choices=["no", "bf16", "fp16"], help="default: Accelerate's setting")
     add("--tracker", action="append", default=[], help="tensorboard, or another of Accelerate's")
 
-    add = parser.add_argument_group("overriding the recipe").add_argument
-    for setting in SETTINGS:
-        flag, kind = "--" + setting.name.replace("_", "-"), value_type(setting.type)
-        if kind is bool:
-            add(flag, action=argparse.BooleanOptionalAction, help=setting.metadata["help"])
-        elif kind is list:
-            add(flag, type=int, nargs="+", metavar="INT", help=setting.metadata["help"])
-        else:
-            add(flag, type=kind, metavar=kind.__name__.upper(), help=setting.metadata["help"])
+    groups = {tuple(TASKS.values()): parser.add_argument_group("overriding any recipe")}
+    add = groups[tuple(TASKS.values())].add_argument
+    add("--task", help=f"{', '.join(TASKS)} (default: the recipe's)")
     add(
         "--set",
         type=_model_setting,
@@ -70,7 +62,23 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="a setting of the model, such as use_prototypes=false",
     )
+    for name, setting in SETTINGS.items():
+        if setting.metadata:
+            if (kinds := tuple(recipes_with(name))) not in groups:
+                tasks = ", ".join(kind.task for kind in kinds)
+                groups[kinds] = parser.add_argument_group(f"overriding a recipe for {tasks}")
+            flag = "--" + name.replace("_", "-")
+            groups[kinds].add_argument(flag, **_parsing(setting.type), **setting.metadata)
     return parser
+
+
+def _parsing(annotation: Any) -> dict[str, Any]:
+    """How argparse reads a value of this type. The recipe checks its bounds."""
+    if annotation is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if inner := get_args(annotation):  # a list of it, or it with bounds, or it or None
+        return _parsing(inner[0]) | ({"nargs": "+"} if get_origin(annotation) is list else {})
+    return {"type": annotation, "metavar": annotation.__name__.upper()}
 
 
 def _model_setting(text: str) -> tuple[str, Any]:

@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 WEIGHTS = Path(__file__).parents[1] / "weights"
 BASE, SMALL, CAPTIONER = WEIGHTS / "base", WEIGHTS / "small", WEIGHTS / "captioner"
 BUILT_IN = {folder.name: folder for folder in (BASE, SMALL, CAPTIONER)}
-BUILT_IN |= {"shipped": SMALL, "shipped-captioner": CAPTIONER}  # as stored runs name them
 BASE_INT8 = "base-int8"
 INT8_BUILD = 1  # raise it when an export of the same weights would differ
 MODEL_FILES = ["*.json", "model*.safetensors", "*.onnx", "vocab.txt", "merges.txt", "*.model"]

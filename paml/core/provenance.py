@@ -1,15 +1,15 @@
 """How a model was trained: the record that lies beside its weights, and feeds its card."""
 
-import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .files import write_json
+from .migrations import migrate_training
 from .records import open_record
 
 TRAINING_FILE = "training.json"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CUSTOM = "custom"  # the key of data that is no published corpus
 STORED_SCORE = "validation_accuracy"  # the name of `validation_score` in the file
 
@@ -60,7 +60,7 @@ class Training:
     def read(cls, folder: Path) -> "Training | None":
         if not (path := folder / TRAINING_FILE).exists():
             return None
-        with open_record(path, FORMAT_VERSION) as record:
+        with open_record(path, FORMAT_VERSION, migrate=migrate_training) as record:
             return cls._from_record(record)
 
     def _as_record(self) -> dict[str, Any]:
@@ -70,23 +70,9 @@ class Training:
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "Training":
-        entries = (e if "title" in e else _migrate(e, record) for e in record["data"])
         parsed = {
-            "data": [TrainingData(**entry) for entry in entries],
+            "data": [TrainingData(**entry) for entry in record["data"]],
             "earlier": record["earlier"] and cls._from_record(record["earlier"]),
             "validation_score": record.pop(STORED_SCORE),
         }
         return cls(**record | parsed)
-
-
-def _migrate(entry: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has the title and the number of photos only inside its descriptions."""
-
-    def parse(description: str) -> tuple[str, int]:
-        found = re.fullmatch(r"(.*?)(?:, a subset)?: [^:]* on ([\d,]+) photos?", description)
-        return (found[1], int(found[2].replace(",", ""))) if found else (description, 0)
-
-    title, photos = parse(entry["description"])
-    if title != (whole := title.removesuffix(" (training part)")):
-        photos += parse(run["validation_data"])[1]
-    return entry | {"title": whole, "photos": photos}

@@ -1,10 +1,13 @@
-"""Stored records, each of which carries the version of its format."""
+"""Stored records: the version that each carries, and the types of their values."""
 
-from collections.abc import Iterator
+import reprlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from safetensors import SafetensorError
 
 from .errors import PamlError
@@ -14,6 +17,19 @@ MALFORMED = (
     *(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError),
     SafetensorError,
 )
+
+
+def check_type(name: str, value: Any, annotation: Any) -> None:
+    try:
+        msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name} cannot be {reprlib.repr(value)}: {error}") from None
+
+
+def check_fields(record: Any) -> None:
+    """Hold each of a dataclass's values to its annotation."""
+    for field in fields(record):
+        check_type(field.name, getattr(record, field.name), field.type)
 
 
 def check_version(where: str | Path, version: int, newest: int) -> None:
@@ -33,9 +49,11 @@ def naming_damage(path: Path, advice: str = "") -> Iterator[None]:
 
 
 @contextmanager
-def open_record(path: Path, newest: int, advice: str = "") -> Iterator[dict[str, Any]]:
+def open_record(
+    path: Path, newest: int, advice: str = "", migrate: Callable[[Any, int], Any] | None = None
+) -> Iterator[dict[str, Any]]:
     """Yield a JSON record without its `format_version`. `advice` says what to do about damage."""
     with naming_damage(path, advice):
         record = read_json(path)
-        check_version(path, record.pop("format_version"), newest)
-        yield record
+        check_version(path, version := record.pop("format_version"), newest)
+        yield migrate(record, version) if migrate else record

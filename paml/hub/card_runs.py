@@ -31,14 +31,14 @@ class Lineage:
     def of(cls, training: Training | None, data_name: str | None) -> "Lineage":
         """A record tells a built-in model better than a name, which any folder can have."""
         runs = training.runs if training else []
-        records = {folder.name: Training.read(folder) for folder in BUILT_IN.values()}
+        records = {name: Training.read(folder) for name, folder in BUILT_IN.items()}
         for count, run in enumerate(runs):
             for name, record in records.items():
                 if run == record:
                     return cls(runs, runs[:count], name, data_name)
         for count, run in enumerate(runs, 1):  # as another release shipped it
-            if folder := BUILT_IN.get(run.started_from or ""):
-                return cls(runs, runs[:count], folder.name, data_name)
+            if run.started_from in BUILT_IN:
+                return cls(runs, runs[:count], run.started_from, data_name)
         return cls(runs, runs, None, data_name)
 
     @property

@@ -18,21 +18,22 @@ from transformers import PreTrainedModel, ProcessorMixin
 
 from ..core.errors import PamlError
 from ..core.files import PARTIAL, atomic_folder, atomic_write, remove
+from ..core.migrations import migrate_checkpoint
 from ..core.models import head_weights, load_weights, naming_write_faults, save_model
 from ..core.provenance import Training
 from ..core.records import check_version, naming_damage
 from .metrics import Metrics
-from .recipe import Recipe
+from .recipe import TASKS, Recipe
 from .task import Task
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAY_CHANGE = (
     *("epochs", "max_steps", "min_steps", "validations", "save_every", "workers"),
     *("gradient_accumulation_steps", "gradient_checkpointing", "terms"),
 )
 
-FindTask = Callable[[str], type[Task]]
+FindTask = Callable[[str], type[Task[Any]]]
 
 
 @dataclass
@@ -74,9 +75,9 @@ class RunFolder:
         faults = [
             f"{name} {old}, not {new}"
             for name, old in vars(saved.recipe).items()
-            if name not in MAY_CHANGE and old != (new := getattr(recipe, name))
+            if name not in MAY_CHANGE and old != (new := getattr(recipe, name, old))
         ]
-        faults += [f"other {name}" for name, old in saved.digests.items() if old != digests[name]]
+        faults += [f"other {k}" for k, old in saved.digests.items() if old != digests.get(k)]
         if faults:
             raise PamlError(
                 f"{self.path}: its run had {'; '.join(faults)}. Resume it as it was, or start "
@@ -130,13 +131,15 @@ class RunFolder:
         with naming_damage(self.checkpoint):
             with safe_open(self.checkpoint, "pt") as file:
                 metadata = file.metadata()
-            check_version(self.checkpoint, int(metadata["format_version"]), FORMAT_VERSION)
-            state = json.loads(metadata["state"])
-            metrics = find_task((recipe := Recipe(**state["recipe"])).task).metrics
+            version = int(metadata["format_version"])
+            check_version(self.checkpoint, version, FORMAT_VERSION)
+            state = migrate_checkpoint(json.loads(metadata["state"]), version)
+            recipe = TASKS[state["recipe"]["task"]](**state["recipe"])
+            metrics = find_task(recipe.task).metrics
             scores = {key: state[key] and metrics(**state[key]) for key in ("before", "best")}
             return RunState(**state | scores | {"recipe": recipe})
 
 
 def _weights(model: PreTrainedModel, recipe: Recipe) -> dict[str, Tensor]:
-    weights = model.state_dict() if recipe.backbone_learning_rate else head_weights(model)
+    weights = model.state_dict() if recipe.learning_rates["backbones"] else head_weights(model)
     return {k: v for k, v in weights.items() if not k.startswith(model.frozen_keys)}

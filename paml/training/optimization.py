@@ -8,22 +8,16 @@ from transformers import PreTrainedModel
 
 from ..core.errors import PamlError
 from .muon import MuonWithAdamW
-from .recipe import Recipe
+from .recipe import NetworkRecipe, Recipe
 
 
 def make_optimizer(
     model: PreTrainedModel, recipe: Recipe, bf16: bool = False, idle: tuple[str, ...] = ()
 ) -> torch.optim.AdamW:
     """Group the parameters by rate and by decay. Freeze the `idle` parts, and any with no rate."""
-    fusion_rate = recipe.fusion_learning_rate
-    rates = {
-        "backbones": recipe.backbone_learning_rate,
-        "fusion": recipe.learning_rate if fusion_rate is None else fusion_rate,
-        "head": recipe.learning_rate,
-        "irpe": recipe.learning_rate * recipe.irpe_lr_multiplier,
-    }
+    rates = recipe.learning_rates
     groups: dict[tuple[str, bool, bool], list[nn.Parameter]] = {}
-    tables = _faster_tables(model, recipe)
+    tables = _irpe_tables(model) if "irpe" in rates else {}
     if tables:  # at such a rate, decay would wipe them out
         groups["irpe", False, False] = list(tables.values())
     for name, parameter in model.named_parameters():
@@ -54,10 +48,8 @@ def make_optimizer(
     return optimizer
 
 
-def _faster_tables(model: PreTrainedModel, recipe: Recipe) -> dict[str, nn.Parameter]:
+def _irpe_tables(model: PreTrainedModel) -> dict[str, nn.Parameter]:
     """iRPE's tables start at zero and act at a size near 1, far beyond a short run's steps."""
-    if recipe.irpe_lr_multiplier == 1:
-        return {}
     keys = getattr(model, "irpe_keys", ())
     if not (tables := {n: p for n, p in model.named_parameters() if n.startswith(keys)}):
         raise PamlError("irpe_lr_multiplier is for a captioner whose position_encoding is irpe")
@@ -66,7 +58,7 @@ def _faster_tables(model: PreTrainedModel, recipe: Recipe) -> dict[str, nn.Param
 
 def rate_factor(recipe: Recipe, step: int, total_steps: int) -> float:
     """The share of the peak learning rate at a step, counted from 0."""
-    warm = min(1.0, (step + 1) / max(1.0, recipe.warmup * total_steps))
+    warm = min(1.0, (step + 1) / max(1.0, recipe.warmup_ratio * total_steps))
     if recipe.schedule == "step":
         return warm * (0.1 if _has_reached(recipe.drop_epoch, recipe, step, total_steps) else 1.0)
     if recipe.schedule == "linear":
@@ -81,7 +73,8 @@ def apply_schedule(
 
     This stands in for a scheduler, which would have state, and step once for each process.
     """
-    frozen = not _has_reached(recipe.frozen_epochs, recipe, step, total_steps)
+    frozen_epochs = recipe.frozen_epochs if isinstance(recipe, NetworkRecipe) else 0
+    frozen = not _has_reached(frozen_epochs, recipe, step, total_steps)
     for group in optimizer.param_groups:
         group["lr"] = group["peak_lr"] * rate_factor(recipe, step, total_steps)
         if frozen and group["part"] in ("backbones", "fusion"):

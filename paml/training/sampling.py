@@ -63,13 +63,19 @@ class Rows:
 
 
 class Plan:
-    """With `seeded`, each sample of each step gets a seed of its own."""
+    """per_photo: the most rows in a sample. seeded: each sample of each step gets its own seed."""
 
-    def __init__(self, rows: Rows, recipe: Recipe, seeded: bool = False) -> None:
-        self.rows, self.recipe, self.seeded = rows, recipe, seeded
-        self.steps_per_epoch = math.ceil(
-            len(rows.samples(recipe.phrases_per_photo)) / recipe.batch_size
-        )
+    def __init__(
+        self,
+        rows: Rows,
+        recipe: Recipe,
+        per_photo: int = 1,
+        mirror: bool = False,
+        seeded: bool = False,
+    ) -> None:
+        self.rows, self.recipe = rows, recipe
+        self.per_photo, self.mirror, self.seeded = per_photo, mirror, seeded
+        self.steps_per_epoch = math.ceil(len(rows.samples(per_photo)) / recipe.batch_size)
         steps = max(recipe.min_steps, math.ceil(recipe.epochs * self.steps_per_epoch))
         self.total_steps = recipe.max_steps or steps
         self._epoch = lru_cache(maxsize=1)(self._shuffle)
@@ -82,17 +88,14 @@ class Plan:
         batch = [samples[place % len(samples)] for place in places]
         if not self.seeded:
             return batch
-        seed, cached = self.recipe.seed, not self.recipe.augment  # augmentation flips by itself
-        return [
-            Sample(sample.rows, f"{seed} {step} {place}", sample.mirrored and cached)
-            for place, sample in enumerate(batch)
-        ]
+        seed = self.recipe.seed
+        return [sample._replace(seed=f"{seed} {step} {n}") for n, sample in enumerate(batch)]
 
     def used(self) -> list[Sample]:
         """Every row that the run will see, so that a short run caches no more than it needs."""
         steps = range(min(self.total_steps, self.steps_per_epoch))
         samples = [sample for step in steps for sample in self.batch(step)]
-        if self.recipe.mirror and self.total_steps > self.steps_per_epoch:
+        if self.mirror and self.total_steps > self.steps_per_epoch:
             return [Sample(s.rows, mirrored=side) for s in samples for side in (False, True)]
         return samples
 
@@ -103,9 +106,9 @@ class Plan:
 
     def _shuffle(self, epoch: int) -> list[Sample]:
         rng = Random(f"{self.recipe.seed} {epoch}")
-        samples = self.rows.samples(self.recipe.phrases_per_photo, rng)
+        samples = self.rows.samples(self.per_photo, rng)
         rng.shuffle(samples)
-        for number, sample in enumerate(samples if self.recipe.mirror else []):
+        for number, sample in enumerate(samples if self.mirror else []):
             if number % 2 and self.rows.can_mirror(sample.rows):
                 samples[number] = Sample(sample.rows, mirrored=True)
         return samples

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.downloads import locate, public_name
 from ..core.provenance import Training, TrainingData
@@ -29,9 +29,17 @@ logger = logging.getLogger(__name__)
 TRIES = 20
 
 
-def choose_recipe(job: Job, saved: RunState | None, default: Callable[[], str]) -> Recipe:
-    recipe = saved.recipe if saved and not job.recipe else load_recipe(job.recipe or default())
-    return recipe.changed(job.changes)
+def choose_recipe(
+    job: Job, saved: RunState | None, default: Callable[[], str], provisional: bool = False
+) -> Recipe:
+    """provisional: the data may yet choose another task's default, so that task's flags wait."""
+    if job.recipe:
+        return load_recipe(job.recipe).changed(job.changes)
+    if saved:
+        return saved.recipe.changed(job.changes)
+    recipe = load_recipe(default())
+    own = {name: value for name, value in job.changes.items() if name in vars(recipe)}
+    return recipe.changed(own if provisional else job.changes)
 
 
 class Read(NamedTuple):
@@ -74,7 +82,7 @@ def read_data(job: Job, captions: bool) -> Data:
 
 
 def divide_data(
-    job: Job, data: Data, recipe: Recipe, task: type[Task]
+    job: Job, data: Data, recipe: Recipe, task: type[Task[Any]]
 ) -> tuple[list[Corpus], Corpus]:
     """Return the corpora to train on, the generated ones last, and the one to validate on."""
     training, validation = task.add_generated(recipe, *_hold_out(job, data, recipe, task.detects))
@@ -137,7 +145,7 @@ def _with_terms(corpus: Corpus, recipe: Recipe) -> Corpus:
 
 
 def describe_run(
-    init: str | None, task: Task, training: list[Corpus], validation: Corpus
+    init: str | None, task: Task[Any], training: list[Corpus], validation: Corpus
 ) -> Training:
     """The run's record, before any step. Folders appear by their last name alone."""
     recipe = task.recipe

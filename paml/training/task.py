@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from accelerate import Accelerator
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ from .job import Job
 from .metrics import Metrics
 from .recipe import Recipe
 from .sampling import Plan, Rows, Sample
+
+R = TypeVar("R", bound=Recipe)
 
 
 class Loss(NamedTuple):
@@ -33,15 +35,15 @@ class Start(NamedTuple):
     digests: dict[str, str] | None
 
 
-class Task(ABC):
-    """A task is a subclass, and a line in `paml/kinds.py`."""
+class Task(ABC, Generic[R]):
+    """A task is a subclass, a class of recipe, and a line in `paml/kinds.py`."""
 
     metrics: ClassVar[type[Metrics]]  # what `validate` gives
     reads_captions: ClassVar[bool] = False
     detects: ClassVar[bool] = False  # it also needs the photos with no object, and the crowds
     idle: tuple[str, ...] = ()  # the parts of the model that this task never trains
 
-    recipe: Recipe
+    recipe: R
     model: Any
     processor: Any
     rows: Rows
@@ -49,28 +51,23 @@ class Task(ABC):
     plan: Plan
 
     @abstractmethod
-    def __init__(
-        self, start: Start, recipe: Recipe, corpora: list[Corpus], validation: Corpus
-    ) -> None:
+    def __init__(self, start: Start, recipe: R, corpora: list[Corpus], validation: Corpus) -> None:
         """Set the attributes above. The model is new, or else the one that `start` names."""
 
     @classmethod
-    @abstractmethod
-    def default_recipe(cls, init: str | None) -> str: ...
+    def recipe_for(cls, init: str | None, corpora: list[Corpus]) -> str | None:
+        """A built-in recipe that suits this data better than the task's default."""
+        return None
 
     @classmethod
-    def recipe_for(cls, init: str | None, corpora: list[Corpus]) -> str:
-        """The default once the data has been read."""
-        return cls.default_recipe(init)
-
-    @classmethod
-    @abstractmethod
-    def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
+    def check(cls, job: Job, init: str | None) -> None:
         """Refuse what this task cannot follow, before any data is read."""
+        if job.regions and not cls.reads_captions:
+            raise PamlError("--regions is for the captioner. Choose one of its recipes.")
 
     @classmethod
     def add_generated(
-        cls, recipe: Recipe, training: list[Corpus], validation: list[Corpus]
+        cls, recipe: R, training: list[Corpus], validation: list[Corpus]
     ) -> tuple[list[Corpus], list[Corpus]]:
         """Return both sides, with whatever rows the recipe has the task make from them."""
         return training, validation

@@ -222,10 +222,9 @@ def test_a_detector_learns_more_classes_and_keeps_its_own(train, detector, tmp_p
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--augment"], "augment has no effect on a detector. Pass --recipe finetune"),
-        (["--recipe", "finetune", "--tiles"], "tiles are for detection"),
-        (["--recipe", "detector", "--noun-swaps", 0.5], "noun_swaps is for the captioner"),
-        (["--recipe", "finetune", "--noun-swaps", 0.5], "noun_swaps is for the captioner"),
+        (["--augment"], "task is detection. Leave it out, or pass --recipe finetune"),
+        (["--recipe", "finetune", "--tiles"], "tiles is for detection"),
+        (["--regions", "."], "--regions is for the captioner"),
     ],
 )
 def test_what_cannot_take_effect_is_refused(train, flags, cause):

@@ -191,7 +191,7 @@ def test_the_pipeline_takes_photos_rows_and_the_arguments_of_generate():
 
 
 def test_the_export_captions_where_the_project_cannot_be_imported(shipped, tmp_path):
-    export_hf("shipped-captioner", tmp_path / "export")
+    export_hf("captioner", tmp_path / "export")
     python = os.environ.get("PAML_BARE_PYTHON", sys.executable)
     result = subprocess.run(
         [python, "-I", "-c", STRANGER, tmp_path / "export", example_photo()],

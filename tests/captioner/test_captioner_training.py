@@ -24,7 +24,7 @@ from paml.core.models import save_model
 from paml.core.provenance import Training
 from paml.core.results import read_results
 from paml.training.recipe import RECIPES, load_recipe
-from support import ROOT, interrupted_after, run_python, tiny_captioner, write_captions
+from support import ROOT, run_python, tiny_captioner, write_captions
 from train_accelerate import Run, main
 
 STAGES = ["pretraining", "captioning", "scst"]
@@ -130,32 +130,6 @@ def test_each_stage_resumes_exactly(train, tmp_path, monkeypatch, task):
     assert train("--resume", init=None)[0] == 0
     assert_close(checkpoint(tmp_path / "run"), checkpoint(tmp_path / "unbroken"), atol=0, rtol=0)
     assert not any("detector.backbone" in name for name in checkpoint(tmp_path / "run"))
-
-
-def test_noun_swaps_change_training_and_resume_exactly(train, tmp_path, monkeypatch):
-    nouns = tmp_path / "nouns.txt"
-    nouns.write_text("red, green, blue, yellow")
-    monkeypatch.setattr("paml.captioning.training.noun_swaps.NOUNS_FILE", nouns)
-    flags = "--max-steps", 4, "--noun-swaps", 0.9, "--save-every", 2
-    assert train(*flags[:2], output="plain")[0] == train(*flags, output="unbroken")[0] == 0
-    with interrupted_after(2):
-        assert train(*flags)[0] == 130
-    assert train("--resume", init=None)[0] == 0
-    plain, unbroken, resumed = (checkpoint(tmp_path / run) for run in ("plain", "unbroken", "run"))
-    assert_close(resumed, unbroken, atol=0, rtol=0)
-    assert not all(plain[name].equal(unbroken[name]) for name in plain)
-
-
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (["--noun-swaps", 0.5, "--task", "scst"], "noun_swaps is for the captioning stage"),
-        (["--noun-swaps", 0.5, "--regions", "."], "needs the detector's tags, not --regions"),
-    ],
-)
-def test_noun_swaps_are_refused_where_they_cannot_act(train, flags, cause):
-    status, _, err = train(*flags)
-    assert status == 1 and cause in err.splitlines()[-1]
 
 
 @pytest.mark.parametrize("task", STAGES)

@@ -58,7 +58,7 @@ def test_small_meets_its_floor_and_its_stored_result(paml, shared_data):
         "--split",
         "test",
         "--model",
-        "shipped",
+        "small",
         "--json",
     )
     measured = json.loads(paml("evaluate", *flags)[1])

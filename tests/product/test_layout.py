@@ -9,8 +9,9 @@ from pkgutil import resolve_name
 
 import pytest
 
-from paml.kinds import KINDS, find_task
-from paml.training.recipe import load_recipe
+from paml.kinds import KINDS, default_recipe, find_task
+from paml.training.recipe import TASKS, load_recipe
+from paml.training.task import Task
 from support import ROOT
 
 ALLOWED = {
@@ -133,4 +134,6 @@ def test_each_kind_names_parts_that_exist(model_type):
     assert kind.load_card().template.is_file() and callable(resolve_name(kind.evaluator))
     assert callable(resolve_name(kind.probe).exported)
     for name in kind.tasks:
-        assert load_recipe(find_task(name).default_recipe(None)).task == name
+        assert issubclass(find_task(name), Task)
+        for init in (None, "base"):
+            assert type(load_recipe(default_recipe(name, init))) is TASKS[name]

@@ -201,5 +201,5 @@ def test_what_base_cannot_follow_is_refused(train_base, flags, cause):
 def test_a_model_on_a_grid_says_that_several_targets_fight(train, tmp_path):
     data = write_detection(tmp_path / "data", range(5))
     assert "4 phrases with several, which pull against" in train("--max-steps", 1, data=data)[2]
-    assert "pseudo_labels has no effect" in train("--pseudo-labels", 1, output="b")[2]
-    assert "need detection data" in train("--absent-classes", 1, output="c")[2]
+    assert "num_pseudo_labels has no effect" in train("--num-pseudo-labels", 1, output="b")[2]
+    assert "needs detection data" in train("--absent-classes", 1, output="c")[2]

@@ -9,8 +9,7 @@ from paml.core.ranks import Ranks
 from paml.data import load_corpus, mix
 from paml.grounding.training.batches import Batcher
 from paml.grounding.training.rows import PhraseRows
-from paml.grounding.training.task import coarse_grid_size
-from paml.training.recipe import Recipe
+from paml.training.recipe import GroundingRecipe
 from paml.training.sampling import Plan, Sample, share
 from support import squares, tiny_model, tiny_processor, write_squares
 
@@ -27,7 +26,7 @@ def cached(rows, model, processor):
 
 
 def test_an_epoch_holds_every_row_and_the_next_has_another_order(rows):
-    plan = Plan(rows, Recipe(batch_size=4, epochs=2))
+    plan = Plan(rows, GroundingRecipe(batch_size=4, epochs=2))
     assert (len(rows.texts), plan.steps_per_epoch, plan.total_steps) == (11, 3, 6)
     first, second = (
         [row for step in steps for sample in plan.batch(step) for row in sample.rows]
@@ -38,7 +37,7 @@ def test_an_epoch_holds_every_row_and_the_next_has_another_order(rows):
 
 
 def test_processes_and_passes_share_a_batch_without_gaps_or_repeats(rows):
-    batch = Plan(rows, Recipe(batch_size=11)).batch(0)
+    batch = Plan(rows, GroundingRecipe(batch_size=11)).batch(0)
     parts = [part for process in range(3) for part in share(batch, 2, Ranks("cpu", process, 3))]
     assert all(parts)
     assert Counter(s.rows[0] for part in parts for s in part) == Counter(range(11))
@@ -98,7 +97,7 @@ def test_a_mirrored_sample_flips_its_photo_its_boxes_and_its_sides(rows, is_cach
 
 
 def test_a_mirrored_run_caches_all_that_it_will_read(rows):
-    plan = Plan(rows, Recipe(batch_size=4, epochs=3, mirror=True))
+    plan = Plan(rows, GroundingRecipe(batch_size=4, epochs=3), mirror=True)
     read = {(s.rows[0], s.mirrored) for step in range(plan.total_steps) for s in plan.batch(step)}
     assert {mirrored for _, mirrored in read} == {False, True}
     assert read <= {(sample.rows[0], sample.mirrored) for sample in plan.used()}
@@ -109,8 +108,3 @@ def test_features_made_in_bf16_are_kept_apart(rows):
     with torch.autocast("cpu"):
         rough = cached(rows, model, processor)["photo_features"]
     assert not torch.equal(rough, cached(rows, model, processor)["photo_features"])
-
-
-def test_the_coarse_share_of_a_run_comes_first(rows):
-    plan = Plan(rows, Recipe(max_steps=5, coarse=0.6))
-    assert [coarse_grid_size(plan, step, 16) for step in range(5)] == [8, 8, 8, None, None]

@@ -22,9 +22,8 @@ from ...core.errors import PamlError
 from ...core.progress import progress
 from ...core.ranks import Ranks
 from ...data import Corpus, mix
-from ...training.job import Job
 from ...training.metrics import Metrics
-from ...training.recipe import Recipe
+from ...training.recipe import CaptioningRecipe
 from ...training.sampling import Plan, Rows, Sample
 from ...training.task import Loss, Start, Task, with_settings
 from ..loading import load_captioner
@@ -33,16 +32,11 @@ from ..presets import check_image_size, new_captioner, processor_for
 from ..regions.cache import RegionCache
 from ..regions.files import RegionFiles, check_source
 from .masking import mask_tokens
-from .noun_swaps import NounSwaps
 
 logger = logging.getLogger(__name__)
 
 MOST_MASKED = 3
 VALIDATION_PHOTOS = 32
-ONLY_GROUNDING = (
-    *("expressions", "absent_phrases", "class_expressions", "absent_classes", "pseudo_labels"),
-    *("hard_negatives", "tiles", "image_sizes", "mirror", "augment", "coarse"),
-)
 
 
 @dataclass(frozen=True)
@@ -61,37 +55,21 @@ class CaptionMetrics(Metrics):
         return f"CIDEr {self.cider:.2f}, BLEU-4 {self.bleu_4:.4f}"
 
 
-class Captioning(Task):
+class Captioning(Task[CaptioningRecipe]):
     """The other two stages share its model and its regions."""
 
     metrics: ClassVar[type[Metrics]] = CaptionMetrics
     reads_captions = True
     idle: tuple[str, ...] = ("detector.", "match_head.")
 
-    @classmethod
-    def default_recipe(cls, init: str | None) -> str:
-        return "captioner-finetune" if init else "captioner-small"
-
-    @classmethod
-    def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
-        for name in (name for name in ONLY_GROUNDING if getattr(recipe, name)):
-            raise PamlError(f"{name} is for grounding, and this recipe's task is {recipe.task}")
-        if recipe.noun_swaps and recipe.task != "captioning":
-            raise PamlError(f"noun_swaps is for the captioning stage, and not for {recipe.task}")
-        if recipe.noun_swaps and job.regions:
-            raise PamlError("noun_swaps needs the detector's tags, not --regions")
-
     def __init__(
-        self, start: Start, recipe: Recipe, corpora: list[Corpus], validation: Corpus
+        self, start: Start, recipe: CaptioningRecipe, corpora: list[Corpus], validation: Corpus
     ) -> None:
         (job, init, digests), training = start, mix(corpora)
         keys = map(str.lower, training.column("caption")) if recipe.drop_repeats else None
-        self.recipe, self.rows, self.validation_rows = (
-            recipe,
-            Rows(training, keys),
-            Rows(validation),
-        )
-        self.plan = Plan(self.rows, recipe, seeded=True)
+        self.recipe = recipe
+        self.rows, self.validation_rows = Rows(training, keys), Rows(validation)
+        self.plan = Plan(self.rows, recipe, recipe.phrases_per_photo, seeded=True)
         rows = self.rows, self.validation_rows
         self.sizes = {
             path: size for r in rows for path, size in zip(r.images, r.sizes, strict=True)
@@ -113,8 +91,6 @@ class Captioning(Task):
                 self.model, processor.image_processor, processor.tokenizer
             )
         check_source(self.model.detector is not None, job.regions)
-        share = recipe.noun_swaps
-        self.swaps = NounSwaps(self.model.config.tags, share) if share else None
 
     def digests(self) -> dict[str, str]:
         if self.files:
@@ -140,16 +116,12 @@ class Captioning(Task):
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
         captions = [[self.rows.texts[row] for row in sample.rows] for sample in samples]
-        if self.swaps:
-            captions, regions = self._swap_nouns(self.swaps, samples, captions)
-        else:
-            regions = self.regions(photos_of(samples, self.rows))
         inputs = self.processor.encode_captions(captions)
         if not self.model.config.use_masked_slots:
             pairs = zip(inputs["input_ids"], inputs["labels"], row_chances(samples), strict=True)
             for ids, labels, rng in pairs:
                 labels[:] = mask_tokens(ids, labels != IGNORED, self.model.config, rng, MOST_MASKED)
-        return BatchFeature(inputs | regions)
+        return BatchFeature(inputs | self.regions(photos_of(samples, self.rows)))
 
     def start_step(self, step: int) -> None:
         """Nothing changes from step to step."""
@@ -176,17 +148,6 @@ class Captioning(Task):
         mine = Ranks.of(accelerator).share(list(batched(samples, VALIDATION_PHOTOS)))
         return tqdm(mine, "Validating", leave=False, disable=not accelerator.is_local_main_process)
 
-    def _swap_nouns(
-        self, swaps: NounSwaps, samples: Sequence[Sample], captions: list[list[str]]
-    ) -> tuple[list[list[str]], dict[str, Tensor]]:
-        found, swapped = self.detected.read(photos_of(samples, self.rows)), []
-        photos = zip(samples, captions, found.tags, found.scores > 0, strict=True)
-        for sample, own, tags, is_real in photos:
-            edited, new_tags = swaps(own, tags[is_real].tolist(), Random(f"{sample.seed} edits"))
-            tags[is_real] = tags.new_tensor(new_tags)
-            swapped.append(edited)
-        return swapped, self.model.region_inputs(found)
-
     def _width(self, files: RegionFiles) -> int:
         for path in self.sizes:
             if len(features := files.read(path)["features"]):
@@ -206,9 +167,8 @@ class Captioning(Task):
 
     def _add_words(self, tags: Iterable[str]) -> None:
         ids = self.processor.word_ids(self.rows.texts)
-        tags = [*tags, *(self.swaps.words if self.swaps else ())]
         warnings.filterwarnings("ignore", ".* captions are cut to ")  # it has been said once
-        self.model.add_words(torch.cat([ids, self.processor.word_ids(tags or [""])]))
+        self.model.add_words(torch.cat([ids, self.processor.word_ids([*tags] or [""])]))
 
 
 def photos_of(samples: Sequence[Sample], rows: Rows) -> list[str]:

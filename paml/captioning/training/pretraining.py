@@ -39,10 +39,6 @@ class Pretraining(Captioning):
     metrics = PretrainingMetrics
     idle = ("detector.",)
 
-    @classmethod
-    def default_recipe(cls, init: str | None) -> str:
-        return "captioner-small-pretraining"
-
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
         return self._pair_and_mask(samples, self.rows, self.photos)
 

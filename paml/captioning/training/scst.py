@@ -11,7 +11,7 @@ from modeling_paml.modeling_oscar import IGNORED
 
 from ...core.errors import PamlError
 from ...training.job import Job
-from ...training.recipe import Recipe
+from ...training.recipe import ScstRecipe
 from ...training.sampling import Sample
 from ...training.task import Loss
 from ..metrics import CiderReward
@@ -21,13 +21,10 @@ from .captioning import Captioning, photos_of
 class SelfCritical(Captioning):
     """Sampled captions become likelier by as much as their CIDEr beats a baseline."""
 
-    @classmethod
-    def default_recipe(cls, init: str | None) -> str:
-        return "captioner-small-scst"
+    recipe: ScstRecipe
 
     @classmethod
-    def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
-        super().check(job, recipe, init)
+    def check(cls, job: Job, init: str | None) -> None:
         if init is None:
             raise PamlError("SCST improves a trained captioner. Name one with --init.")
 
@@ -63,8 +60,8 @@ class SelfCritical(Captioning):
         labels[:, 0] = IGNORED
         index = torch.arange(len(samples), device=drawn.device).repeat_interleave(count)
         outputs = model(drawn, photo_index=index, labels=labels, temperature=temperature, **inputs)
-        surprise = outputs.token_losses.sum(1)
-        losses = (advantages * surprise.view_as(advantages)).mean(1)
+        negative_log_probs = outputs.token_losses.sum(1)
+        losses = (advantages * negative_log_probs.view_as(advantages)).mean(1)
         rows = losses.new_tensor([len(sample.rows) for sample in samples])
         return Loss((losses * rows).sum() / rows.sum())
 

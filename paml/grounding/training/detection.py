@@ -19,7 +19,7 @@ from ...core.ranks import Ranks
 from ...data import Corpus
 from ...training.job import Job
 from ...training.metrics import Metrics
-from ...training.recipe import Recipe
+from ...training.recipe import DetectionRecipe
 from ...training.sampling import Plan, Sample
 from ...training.task import Loss, Start, Task, with_settings
 from ..classes import with_classes
@@ -33,43 +33,28 @@ from .features import cache_photos
 
 logger = logging.getLogger(__name__)
 
-ONLY_FOR_PHRASES = (
-    *("expressions", "absent_phrases", "class_expressions", "absent_classes", "pseudo_labels"),
-    *("hard_negatives", "augment", "coarse", "backbone_learning_rate"),
-)
 CLASS_HEAD = "encoder.class_head."
 RECURRENCE = 5  # rows for each phrase, from which own data's phrases are taken for classes
 STATISTICS = 32  # photos from which the class head takes its features' mean and spread
 
 
-class Detection(Task):
+class Detection(Task[DetectionRecipe]):
     metrics = DetectionMetrics
     detects = True
     rows: ClassViews
 
     @classmethod
-    def default_recipe(cls, init: str | None) -> str:
-        return "detector"
-
-    @classmethod
-    def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
-        if job.regions or not init:
-            raise PamlError("a detector starts from --init base, and takes no --regions.")
-        if recipe.noun_swaps:
-            raise PamlError("noun_swaps is for the captioner. Choose one of its recipes.")
-        for name in (name for name in ONLY_FOR_PHRASES if getattr(recipe, name)):
-            raise PamlError(
-                f"{name} has no effect on a detector. Pass --recipe finetune to use it."
-            )
+    def check(cls, job: Job, init: str | None) -> None:
+        super().check(job, init)
+        if not init:
+            raise PamlError("a detector starts from a trained model. Pass --init base.")
 
     def __init__(
-        self, start: Start, recipe: Recipe, corpora: list[Corpus], validation: Corpus
+        self, start: Start, recipe: DetectionRecipe, corpora: list[Corpus], validation: Corpus
     ) -> None:
         first, processor = load_model(start.init)
-        self.recipe, self.first_model = (
-            recipe,
-            with_settings(first, recipe.model, str(start.init), ()),
-        )
+        self.recipe = recipe
+        self.first_model = with_settings(first, recipe.model, str(start.init), ())
         if not first.config.has_candidates:
             raise PamlError(
                 f"{start.init} gives one box a phrase, and no detector. Use --init base."
@@ -87,7 +72,8 @@ class Detection(Task):
         processor.image_processor = fit.at(max(sizes))
         self.rows = ClassViews(corpora, processor.classes, sizes, recipe.tiles)
         self.validation = ClassValidation(validation, processor.classes, processor, recipe.tiles)
-        self.validation_rows, self.plan = self.validation.views, Plan(self.rows, recipe)
+        self.validation_rows = self.validation.views
+        self.plan = Plan(self.rows, recipe, mirror=recipe.mirror)
         for name in self.validation.names[len(sources) :]:
             logger.warning("%r has no box in the training photos, so it is not learnt", name)
 
@@ -116,8 +102,8 @@ class Detection(Task):
     def loss(self, model: nn.Module, samples: Sequence[Sample], inputs: BatchFeature) -> Loss:
         tokens = self._tokens(inputs["photo_features"])
         truth = Truth(*(inputs[name] for name in Truth._fields))
-        odds, boxes_cxcywh = model(tokens)
-        losses = class_loss(odds, boxes_cxcywh, tokens.boxes_cxcywh, truth, inputs["is_known"])
+        logits, boxes_cxcywh = model(tokens)
+        losses = class_loss(logits, boxes_cxcywh, tokens.boxes_cxcywh, truth, inputs["is_known"])
         return Loss(losses.mean() / self.rows.boxes_per_photo, losses)
 
     def validate_start(self, accelerator: Accelerator) -> Metrics:

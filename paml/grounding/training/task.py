@@ -12,9 +12,8 @@ from ...core.errors import PamlError
 from ...core.progress import plural
 from ...core.provenance import CUSTOM
 from ...data import Corpus, mix
-from ...training.job import Job
 from ...training.metrics import Metrics
-from ...training.recipe import Recipe
+from ...training.recipe import DetectionRecipe, GroundingRecipe
 from ...training.sampling import Plan, Sample
 from ...training.task import Loss, Start, Task, with_settings
 from ..expressions import generate, generate_from_classes
@@ -30,42 +29,32 @@ from .validation import GroundingMetrics, validate_and_calibrate
 logger = logging.getLogger(__name__)
 
 # A recipe's settings that only a model with candidates, or only one with a grid, can follow.
-ONLY_FOR = {True: ("pseudo_labels", "hard_negatives"), False: ("coarse", "backbone_learning_rate")}
+ONLY_FOR = {
+    True: ("num_pseudo_labels", "num_hard_negatives"),
+    False: ("coarse", "backbone_learning_rate"),
+}
 DENSE_MAP = "use_dense_map"
 ADDABLE = ("instance_picker.",)
 
 
-class Grounding(Task):
+class Grounding(Task[GroundingRecipe]):
     metrics = GroundingMetrics
     idle = (CLASS_HEAD,)
 
     @classmethod
-    def default_recipe(cls, init: str | None) -> str:
-        return "finetune" if init else "small"
-
-    @classmethod
-    def recipe_for(cls, init: str | None, corpora: list[Corpus]) -> str:
+    def recipe_for(cls, init: str | None, corpora: list[Corpus]) -> str | None:
         if init and all(map(is_detection_data, corpora)) and can_detect(init):
             logger.info("This is detection data. To learn it as phrases, pass --recipe finetune.")
-            return "detector"
-        return cls.default_recipe(init)
-
-    @classmethod
-    def check(cls, job: Job, recipe: Recipe, init: str | None) -> None:
-        if job.regions:
-            raise PamlError("--regions is for the captioner. Choose one of its recipes.")
-        if recipe.noun_swaps:
-            raise PamlError("noun_swaps is for the captioner. Choose one of its recipes.")
+            return DetectionRecipe.WITH_INIT
+        return None
 
     @classmethod
     def add_generated(
-        cls, recipe: Recipe, training: list[Corpus], validation: list[Corpus]
+        cls, recipe: GroundingRecipe, training: list[Corpus], validation: list[Corpus]
     ) -> tuple[list[Corpus], list[Corpus]]:
-        if recipe.tiles:
-            raise PamlError("tiles are for detection. Pass --init base --recipe detector.")
-        for name in ("class_expressions", "absent_classes", "hard_negatives"):
+        for name in ("class_expressions", "absent_classes", "num_hard_negatives"):
             if getattr(recipe, name) and not any(corpus.classes for corpus in training):
-                raise PamlError(f"{name} need detection data")
+                raise PamlError(f"{name} needs detection data")
         if recipe.class_expressions or recipe.absent_classes:
             counts = recipe.class_expressions, recipe.absent_classes, recipe.seed
             training = [*training, *generate_from_classes(training, *counts)]
@@ -77,7 +66,7 @@ class Grounding(Task):
         return training, validation
 
     def __init__(
-        self, start: Start, recipe: Recipe, corpora: list[Corpus], validation: Corpus
+        self, start: Start, recipe: GroundingRecipe, corpora: list[Corpus], validation: Corpus
     ) -> None:
         self.recipe, settings, training = recipe, recipe.model, mix(corpora)
         _, init, saved = start
@@ -97,8 +86,9 @@ class Grounding(Task):
             self.processor.image_processor.at(size)
         self.rows = PhraseRows(training, recipe.drop_repeats, instances)
         self.validation_rows = PhraseRows(validation, instances=instances)
-        seeded = any([recipe.augment, recipe.pseudo_labels, recipe.hard_negatives])
-        self.plan = Plan(self.rows, recipe, seeded)
+        seeded = any([recipe.augment, recipe.num_pseudo_labels, recipe.num_hard_negatives])
+        mirror = recipe.mirror and not recipe.augment  # augmentation flips by itself
+        self.plan = Plan(self.rows, recipe, recipe.phrases_per_photo, mirror, seeded)
         if not instances and training.key == CUSTOM and (count := training.several_targets):
             logger.warning(
                 "this model learns one box a phrase, and the data has %s with several, "
@@ -107,8 +97,8 @@ class Grounding(Task):
             )
         self.batcher = Batcher(self.rows, self.processor, recipe.image_sizes)
         self.validation_batcher = Batcher(self.validation_rows, self.processor)
-        self.teacher = Teacher(self.model, self.batcher, recipe.pseudo_labels)
-        self.negatives = HardNegatives(self.model, self.batcher, corpora, recipe.hard_negatives)
+        self.teacher = Teacher(self.model, self.batcher, recipe.num_pseudo_labels)
+        self.negatives = HardNegatives(self.model, self.batcher, corpora, recipe.num_hard_negatives)
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {
@@ -129,7 +119,9 @@ class Grounding(Task):
         return self.teacher.add_phrases(samples, inputs)
 
     def start_step(self, step: int) -> None:
-        self.grid_size = coarse_grid_size(self.plan, step, self.model.config.grid_size)
+        # What the words mean is learned as well on a quarter of the cells, and much sooner.
+        is_coarse = step < self.recipe.coarse * self.plan.total_steps
+        self.grid_size = max(1, self.model.config.grid_size // 2) if is_coarse else None
         if not self.recipe.backbone_learning_rate:
             self.model.encoder.vision_backbone.eval()
             self.model.encoder.text_backbone.eval()
@@ -141,8 +133,3 @@ class Grounding(Task):
     def validate(self, accelerator: Accelerator) -> Metrics:
         batcher, workers = self.validation_batcher, self.recipe.workers
         return validate_and_calibrate(self.model, batcher, accelerator, workers)
-
-
-def coarse_grid_size(plan: Plan, step: int, full_size: int) -> int | None:
-    """What the words mean is learned as well on a quarter of the cells, and much sooner."""
-    return max(1, full_size // 2) if step < plan.recipe.coarse * plan.total_steps else None
