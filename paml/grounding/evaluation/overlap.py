@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...processing.box_overlap import box_iou
+
 HIT = 0.5  # an IoU must lie above this
 
 
@@ -10,11 +12,7 @@ def box_ious(predicted_xyxy: ArrayLike, truth_xyxy: ArrayLike, sizes: ArrayLike)
     """Return each row's IoU, with the prediction clamped to its photo's (width, height)."""
     limits = np.tile(np.asarray(sizes, float).reshape(-1, 2), 2)
     predicted = np.asarray(predicted_xyxy, float).reshape(-1, 4).clip(0, limits)
-    truth = np.asarray(truth_xyxy, float).reshape(-1, 4)
-    low = np.maximum(predicted[:, :2], truth[:, :2])
-    overlap = _area(low, np.minimum(predicted[:, 2:], truth[:, 2:]))
-    union = _area(predicted[:, :2], predicted[:, 2:]) + _area(truth[:, :2], truth[:, 2:]) - overlap
-    return np.divide(overlap, union, out=np.zeros_like(union), where=union > 0)
+    return box_iou(predicted, np.asarray(truth_xyxy, float).reshape(-1, 4))
 
 
 def best_iou(box_xyxy: ArrayLike, targets_xyxy: ArrayLike, size: ArrayLike) -> float:
@@ -35,7 +33,3 @@ def match_instances(boxes_xyxy: np.ndarray, targets_xyxy: ArrayLike, size: Array
 def accuracy(ious: np.ndarray, threshold: float = HIT) -> float:
     """The percentage of hits."""
     return float(100 * (ious > threshold).mean())
-
-
-def _area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return (high - low).clip(min=0).prod(-1)

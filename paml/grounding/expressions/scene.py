@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ...processing.box_overlap import box_iou
 from .vocabulary import COLLECTIVE, COLOURS, FEMALE, MALE, PARTS, SCENERY, WORN, Name, parse
 
 Box = tuple[float, float, float, float]  # xyxy, as fractions of the photo
 
-SAME_THING = 0.75  # an IoU
+SAME_OBJECT_IOU = 0.75
 
 
 @dataclass(eq=False)
@@ -100,7 +101,8 @@ def area(box: Box) -> float:
 
 
 def share_inside(inner: Box, outer: Box) -> float:
-    return _overlap(inner, outer) / area(inner)
+    (x0, y0, x1, y1), (left, top, right, bottom) = inner, outer
+    return area((max(x0, left), max(y0, top), min(x1, right), min(y1, bottom))) / area(inner)
 
 
 def gap(a: Box, b: Box) -> float:
@@ -108,17 +110,13 @@ def gap(a: Box, b: Box) -> float:
     return max(0, a[0] - b[2], b[0] - a[2], a[1] - b[3], b[1] - a[3])
 
 
-def _overlap(a: Box, b: Box) -> float:
-    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
-
-
-def _iou(a: Box, b: Box) -> float:
-    return _overlap(a, b) / (area(a) + area(b) - _overlap(a, b))
+def _coincide(a: Box, b: Box) -> bool:
+    return bool(box_iou(np.array(a), np.array(b)) > SAME_OBJECT_IOU)
 
 
 def _is_same(thing: Thing, box: Box, name: Name) -> bool:
     is_alike = thing.is_single == (name.number == 1) and name.kind in thing.kinds
-    return thing.box == box or (is_alike and _iou(thing.box, box) > SAME_THING)
+    return thing.box == box or (is_alike and _coincide(thing.box, box))
 
 
 def _is_made_of(group: Thing, things: Sequence[Thing]) -> bool:
@@ -127,4 +125,4 @@ def _is_made_of(group: Thing, things: Sequence[Thing]) -> bool:
     if len(members) < max(2, *(name.number for name in group.names)):
         return False
     x0, y0, x1, y1 = zip(*members, strict=True)
-    return _iou((min(x0), min(y0), max(x1), max(y1)), group.box) > SAME_THING
+    return _coincide((min(x0), min(y0), max(x1), max(y1)), group.box)
