@@ -1,30 +1,25 @@
-"""Does a model know left from right, and does its score mean what it says?
+"""Does a model's score mean what it says?
 
 python -m benchmarks.behaviour FLICKR30K_ENTITIES [--split val]
 """
 
 import argparse
-import itertools
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
-from random import Random
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from paml import Grounder
+from paml.core.english import singular
 from paml.core.errors import run_command
 from paml.data import Corpus, load_corpus
 from paml.grounding.evaluation.overlap import HIT, box_ious
 from paml.grounding.expressions import generate
-from paml.grounding.expressions.scene import Scene
-from paml.grounding.expressions.vocabulary import singular, words_of
-from paml.processing.photos import load_photo
+from paml.grounding.expressions.vocabulary import words_of
 
-PAIRS = 100  # of each kind
 BINS = 10
 # A second set of absent phrases, which owes nothing to the rule that makes the training rows.
 OBJECTS = ("airplane", "banana", "boat", "bus", "cat", "dog", "giraffe", "guitar", "horse", "pizza")
@@ -76,32 +71,6 @@ def report_scores(ground: Grounder, corpus: Corpus) -> None:
         print(f"Threshold {threshold}: keeps {kept:.0%} of hits, refuses {refused:.0%} of objects")
 
 
-def side_by_side(left: Image.Image, right: Image.Image) -> tuple[Image.Image, int]:
-    """Join two photos at one height, and return where the seam is."""
-    right = right.resize((round(right.width * left.height / right.height), left.height))
-    joined = Image.new("RGB", (left.width + right.width, left.height))
-    joined.paste(left)
-    joined.paste(right, (left.width, 0))
-    return joined, left.width
-
-
-def report_sides(ground: Grounder, corpus: Corpus) -> None:
-    scenes = {path: Scene(rows) for path, rows in by_photo(corpus.rows.to_list()).items()}
-    for kind in ("person", "dog"):
-        found = {path: [t for t in s.things if kind in t.kinds] for path, s in scenes.items()}
-        paths = [path for path, things in found.items() if len(things) == 1 and things[0].is_single]
-        pairs = list(itertools.permutations(paths, 2))
-        landed = []
-        for pair in Random(0).sample(pairs, min(PAIRS, len(pairs))):
-            photo, seam = side_by_side(*map(load_photo, pair))
-            left, right = ground(photo, [f"the left {kind}", f"the right {kind}"])
-            centres = [(row["box"][0] + row["box"][2]) / 2 for row in (left, right)]
-            landed.append(centres[0] < seam < centres[1])
-        print(
-            f"Both sides right, {kind}: {sum(landed)} of {len(landed)} pairs of {len(paths)} photos"
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
@@ -111,7 +80,6 @@ def main() -> None:
     ground, corpus = Grounder.load(args.model), load_corpus(args.data, args.split)
     print(corpus.describe())
     report_scores(ground, corpus)
-    report_sides(ground, corpus)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from modeling_paml.modeling_oscar import OscarModel
 from modeling_paml.oscar_naming import Names
 
 from ..core.downloads import locate
+from ..core.english import plural
 from ..core.errors import PamlError, run_command
 from ..core.files import atomic_folder
 from ..core.models import save_model
@@ -57,7 +58,7 @@ def add_names(
     names.embeddings.copy_(embed(nouns))
     names.link.fill_(encode(lists["link"])[0])
     for row, (kind, _, (phrase, *others)) in enumerate(entries):
-        forms = [word + end for word in (phrase.split()[-1], *others) for end in ("", "s", "es")]
+        forms = [form for word in (phrase.split()[-1], *others) for form in (word, plural(word))]
         names.kinds[row] = kind
         for table, ids in (names.phrases, encode(phrase)), (names.words, whole_tokens(forms)):
             table[row] = torch.tensor(ids + [-1] * (table.shape[1] - len(ids)))

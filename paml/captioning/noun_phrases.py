@@ -2,14 +2,12 @@
 
 import re
 
+from ..core import english
+from ..core.english import DEPTHS, word_set
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-ARTICLES = _words("a an the his her their its another some several many each this these those")
-NUMBERS = _words("one two three four five six seven eight nine ten")
-LINKS = _words(
+DETERMINERS = english.DETERMINERS | word_set("several many each these those")
+NUMBERS = word_set("one seven eight nine ten").union(english.NUMERALS.values())
+LINKS = word_set(
     """in on at with of to for from by near next behind beside under underneath over above below
     into onto through across along around against between down up off out outside inside past toward
     towards among amongst atop beneath without during about like as while and or but that who which
@@ -17,23 +15,23 @@ LINKS = _words(
     together away very just also both all"""
 )
 # These are verbs wherever they follow a noun.
-VERBS = _words(
+VERBS = word_set(
     """sit stand walk run play jump look hold wear ride eat smile pose watch wait talk work lie lay
     swim climb perform sing throw catch take make carry push pull sleep read rest lean get go use
     prepare enjoy try gather drink dance fly cross swing kick hit splash leap stare listen speak"""
 )
-NOUNS_IN_ING = _words(
+NOUNS_IN_ING = word_set(
     """building clothing painting ceiling railing ring string swing thing king wing spring wedding
     something evening morning earring awning scaffolding"""
 )
 # These follow a noun as verbs do.
-PARTICIPLES = _words(
+PARTICIPLES = word_set(
     "dressed covered seated gathered surrounded filled parked lined made full ready wrapped perched"
 )
-COLOURS = _words("red orange yellow green blue purple pink brown black white gray grey tan gold")
-ADJECTIVES = _words("young old little small large big long short tall older elderly dark light")
-QUANTITIES = _words("group pair couple bunch crowd lot lots piece body team herd pile glass cup")
-NOT_THINGS = _words("front top middle side background foreground air distance other day night")
+COLOURS = english.COLOURS | {"gold"}
+ADJECTIVES = word_set("young old little small large big long short tall older elderly dark light")
+QUANTITIES = word_set("group pair couple bunch crowd lot lots piece body team herd pile glass cup")
+NOT_THINGS = DEPTHS | word_set("front top middle side air distance other day night")
 
 
 def noun_phrases(caption: str) -> list[str]:
@@ -46,11 +44,11 @@ def noun_phrases(caption: str) -> list[str]:
             chunk.append(word)
         elif word in LINKS or not word[0].isalnum() or _is_verb(chunk, word, following):
             chunks.append([])
-        elif word in ARTICLES and chunk[-1:] != ["of"]:
+        elif word in DETERMINERS and chunk[-1:] != ["of"]:
             chunks.append([word])
         else:
             chunk.append(word)
-    named = (chunk for chunk in chunks if chunk and chunk[-1] not in ARTICLES | NOT_THINGS)
+    named = (chunk for chunk in chunks if chunk and chunk[-1] not in DETERMINERS | NOT_THINGS)
     return list(dict.fromkeys(map(" ".join, named)))
 
 
@@ -62,12 +60,12 @@ def _joins(chunk: list[str], word: str, following: str) -> bool:
 
 
 def _is_verb(chunk: list[str], word: str, following: str) -> bool:
-    if chunk and chunk[-1] in ARTICLES | NUMBERS | ADJECTIVES | {"of"}:
+    if chunk and chunk[-1] in DETERMINERS | NUMBERS | ADJECTIVES | {"of"}:
         return False  # "a smiling boy", "the swings"
     if word.endswith("ing"):
         describes = chunk[:1] in (["a"], ["an"]) and chunk[-1] in COLOURS  # "a pink bathing suit"
         return word not in NOUNS_IN_ING and not describes
-    if word.endswith("s") and chunk and following in ARTICLES:  # "a dog chases a ball"
+    if word.endswith("s") and chunk and following in DETERMINERS:  # "a dog chases a ball"
         return True
     if word in PARTICIPLES or (word.endswith("ly") and word not in ("family", "elderly", "curly")):
         return True

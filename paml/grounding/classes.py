@@ -12,17 +12,17 @@ from modeling_paml.modeling_paml import PamlModel
 from modeling_paml.owl_queries import embed_queries
 
 from ..core.batching import batched
+from ..core.english import ARTICLES, SPATIAL_WORDS, word_set
 from ..core.errors import PamlError
 from ..processing.processing_paml import PamlProcessor
 
-SILENT_WORDS = "a an the " + " ".join(string.punctuation)
+SILENT_WORDS = ARTICLES | set(string.punctuation)
 # They say which thing is meant, or end its name: "the second left pawn behind the king".
-FUNCTION_WORDS = """left right top bottom middle center centre central front back upper lower far
-near leftmost rightmost topmost most first second third fourth fifth last next nearest closest
-farthest furthest highest lowest big bigger biggest large larger largest small smaller smallest
-little tall taller tallest this that which who one is are and or of to in on at by with without
-from for above below under over behind beside between inside outside closer nearer holding wearing
-carrying riding eating sitting standing lying facing looking touching"""
+FUNCTION_WORDS = SPATIAL_WORDS | word_set(
+    """most big bigger biggest large larger largest small smaller smallest little tall taller
+    tallest this that which who one is are and or of to in on at by with without from for holding
+    wearing carrying riding eating sitting standing lying facing looking touching"""
+)
 
 
 @torch.no_grad()
@@ -54,7 +54,7 @@ def with_classes(start: PamlModel, processor: PamlProcessor, classes: Sequence[s
 def name_classes(names: ClassNames, classes: Sequence[str], processor: PamlProcessor) -> None:
     names.kinds.fill_(CONTENT)
     for kind, words in (FUNCTION_WORD, FUNCTION_WORDS), (SILENT, SILENT_WORDS):
-        spelt = processor.tokenizer(words.split(), add_special_tokens=False).input_ids
+        spelt = processor.tokenizer(sorted(words), add_special_tokens=False).input_ids
         names.kinds[[ids[0] for ids in spelt if len(ids) == 1]] = kind
     names.kinds[processor.tokenizer.all_special_ids] = SILENT
     names.spellings.copy_(_spell(classes, processor))

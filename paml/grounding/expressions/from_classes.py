@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 
+from ...core.english import DEPTHS, SIDES, indefinite_article, with_article
 from ...core.progress import progress
 from ...data.corpus import Corpus
 from ..lexicon import everyday_names
@@ -14,14 +15,13 @@ from .generation import Row, as_generated, new_row
 from .places import WORDINGS, places
 from .scene import Thing, area
 from .vocabulary import COLOURS, DETERMINERS, PEOPLE, WORN, words_of
-from .wordings import SYNONYMS, ask_for, call, count_of, with_article
+from .wordings import SYNONYMS, ask_for, call, count_of
 
 SMALLEST_TARGET, SMALLEST_LANDMARK = 0.012, 0.002  # of the photo's area
 BYSTANDER = 0.12  # a namesake with less of the target's area is no rival
 ALONE = 0.35  # how often a thing with no rival is described
 REWORDED = 0.3  # how often a class is also asked for in other words
 GROUPED = 0.7  # how often several of a class are asked for together
-SIDES = ("left", "right", "middle", "top", "bottom", "background", "foreground")
 
 Descriptions = dict[tuple[str, tuple[int, ...]], list[str]]  # by photo and rounded box
 
@@ -167,14 +167,14 @@ def _as_sentence(description: str, rng: Random) -> str:
         written.append(rng.choice([word, "wearing"]) if is_worn and place else word)
         if is_worn and following[0] in COLOURS | WORN and not following[-1].endswith("s"):
             written.append(rng.choice(["a", "the"]))
-        elif word in ("in", "on", "at") and following[:1] and following[0] in SIDES:
+        elif word in ("in", "on", "at") and following[:1] and following[0] in SIDES | DEPTHS:
             written.append("the")
     text = " ".join(written)
     return text if words[0] in DETERMINERS else _definite(text, rng)
 
 
 def _definite(words: str, rng: Random) -> str:
-    return rng.choice([f"the {words}", f"{'an' if words[0] in 'aeiou' else 'a'} {words}"])
+    return rng.choice([f"the {words}", f"{indefinite_article(words)} {words}"])
 
 
 def _key(row: Row) -> tuple[str, tuple[int, ...]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...core.english import singular
 from ...core.progress import progress
 from ...data.corpus import FEATURES, Corpus, Findings, as_dataset
 from .places import WORDINGS, places
@@ -16,12 +17,12 @@ from .scene import Scene, Thing
 from .vocabulary import (
     ALSO_CALLED,
     DETERMINERS,
+    NOUNS,
     PARTS,
     SAME_KIND,
     SCENERY,
     WORN,
     parse,
-    singular,
     words_of,
 )
 
@@ -153,7 +154,8 @@ def _unambiguous(made: list[Row], scene: Scene) -> list[Row]:
 def _absent(scene: Scene, phrases: list[str], count: int, rng: Random) -> list[Row]:
     """Other photos' phrases, for a kind that nobody mentions here and that would be noticed."""
     text = " ".join(f"{row['phrase']} {row['caption'] or ''}" for row in scene.rows)
-    mentioned = {SAME_KIND.get(noun, noun) for noun in map(singular, words_of(text))}
+    nouns = (singular(word, NOUNS) for word in words_of(text))
+    mentioned = {SAME_KIND.get(noun, noun) for noun in nouns}
     unsure = SCENERY | PARTS | (WORN if "person" in mentioned else frozenset())
     found: dict[str, Row] = {}
     for phrase in rng.choices(phrases, k=30 * count):

@@ -5,6 +5,7 @@ Each function returns wordings in which a star stands for the thing's noun.
 
 from collections.abc import Sequence
 
+from ...core.english import indefinite_article
 from .scene import Scene, Thing, gap, share_inside
 from .vocabulary import TOPS, WORN, Name
 
@@ -23,8 +24,8 @@ def by_clothes(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str
         for name in garment.names:
             if name.noun not in WORN or name.number != 1 or not _stands_out(name, garment, scene):
                 continue
-            worn, a = name.core, "" if name.noun.endswith("s") else "a "
-            a = "an " if a and worn[0] in "aeiou" else a
+            worn = name.core
+            a = "" if name.noun.endswith("s") else f"{indefinite_article(worn)} "
             wordings += [f"* in {worn}", f"the * in the {worn}", f"* with {worn}"]
             wordings += [f"a * wearing {a}{worn}"]
             if name.noun in TOPS and len(name.colours) == 1:

@@ -1,17 +1,15 @@
-"""The little English that generating phrases needs."""
+"""Kinds of noun, and a phrase's head noun."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ...core import english
+from ...core.english import SELECTORS, singular, word_set
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-MALE = _words("man guy boy male gentleman father dad groom businessman fisherman policeman")
-FEMALE = _words("woman lady girl female mother mom bride waitress")
-PEOPLE = (MALE | FEMALE) | _words(
+MALE = word_set("man guy boy male gentleman father dad groom businessman fisherman policeman")
+FEMALE = word_set("woman lady girl female mother mom bride waitress")
+PEOPLE = (MALE | FEMALE) | word_set(
     """person child kid baby toddler infant teenager teen youth adult worker player rider biker
     cyclist bicyclist motorcyclist skier snowboarder surfer skateboarder skater swimmer runner hiker
     climber dancer singer musician guitarist drummer performer artist chef cook vendor customer
@@ -20,47 +18,44 @@ PEOPLE = (MALE | FEMALE) | _words(
     photographer onlooker opponent teammate gymnast wrestler boxer people crowd group couple
     family team audience other another one"""
 )
-TOPS = _words(
+TOPS = word_set(
     "shirt t-shirt tshirt top jacket coat sweater sweatshirt hoodie dress suit vest jersey uniform"
 )
-WORN = TOPS | _words(
+WORN = TOPS | word_set(
     """hat cap helmet beanie pants jeans shorts skirt glasses sunglasses goggles scarf tie apron
     backpack shoe boot sneaker sandal glove outfit clothes clothing costume robe blouse bikini
     swimsuit wetsuit trunks gear attire bandanna headband necklace sock belt mask"""
 )
-PARTS = _words(
+PARTS = word_set(
     "hair head face hand arm leg foot mouth eye nose ear finger back shoulder beard knee lap tongue"
 )
-SCENERY = _words(
+SCENERY = word_set(
     """street road sidewalk ground floor wall sky grass field water background building city area
     room tree park path air side front edge window light something object thing dirt scene"""
 )
-COLOURS = _words(
-    "red orange yellow green blue purple pink brown black white gray grey tan striped plaid"
-)
+COLOURS = english.COLOURS | {"striped", "plaid"}
 SAME_KIND = {
     **dict.fromkeys(PEOPLE, "person"),
     **dict.fromkeys(TOPS, "top"),
-    **dict.fromkeys(_words("hat cap beanie helmet"), "hat"),
-    **dict.fromkeys(_words("dog puppy retriever poodle terrier collie greyhound animal"), "dog"),
-    **dict.fromkeys(_words("bike bicycle motorcycle motorbike scooter"), "bike"),
-    **dict.fromkeys(_words("car truck van taxi bus vehicle"), "car"),
-    **dict.fromkeys(_words("boat kayak canoe raft ship"), "boat"),
-    **dict.fromkeys(_words("water ocean sea lake river pool wave"), "water"),
-    **dict.fromkeys(_words("ball football basketball volleyball"), "ball"),
-    **dict.fromkeys(_words("chair bench seat stool"), "chair"),
-    **dict.fromkeys(_words("table desk counter"), "table"),
-    **dict.fromkeys(_words("bag purse handbag backpack"), "bag"),
+    **dict.fromkeys(word_set("hat cap beanie helmet"), "hat"),
+    **dict.fromkeys(word_set("dog puppy retriever poodle terrier collie greyhound animal"), "dog"),
+    **dict.fromkeys(word_set("bike bicycle motorcycle motorbike scooter"), "bike"),
+    **dict.fromkeys(word_set("car truck van taxi bus vehicle"), "car"),
+    **dict.fromkeys(word_set("boat kayak canoe raft ship"), "boat"),
+    **dict.fromkeys(word_set("water ocean sea lake river pool wave"), "water"),
+    **dict.fromkeys(word_set("ball football basketball volleyball"), "ball"),
+    **dict.fromkeys(word_set("chair bench seat stool"), "chair"),
+    **dict.fromkeys(word_set("table desk counter"), "table"),
+    **dict.fromkeys(word_set("bag purse handbag backpack"), "bag"),
 }
 # What else people type for a noun.
 ALSO_CALLED = {"man": ("guy", "dude"), "woman": ("lady", "girl"), "child": ("kid",)}
 
-IRREGULAR = {"men": "man", "women": "woman", "children": "child", "feet": "foot"}
-COLLECTIVE = _words("people crowd group couple family team audience")
-NUMBERS = {"two": 2, "both": 2, "couple": 2, "three": 3, "four": 4, "five": 5, "six": 6}
-DETERMINERS = _words("a an the one another other his her their its some this that")
-LINKS = _words("in on at with near next by behind under above wearing holding that who to from")
-PLACES = _words("left right leftmost rightmost middle center bottom front first second third")
+COLLECTIVE = word_set("people crowd group couple family team audience")
+NUMBERS = {word: number for number, word in english.NUMERALS.items()} | {"both": 2, "couple": 2}
+DETERMINERS = english.DETERMINERS | {"one", "other", "that"}
+LINKS = word_set("in on at with near next by behind under above wearing holding that who to from")
+NOUNS = frozenset(SAME_KIND) | WORN
 
 
 class Name(NamedTuple):
@@ -91,19 +86,9 @@ def words_of(text: str) -> list[str]:
 def parse(phrase: str) -> Name:
     everything = words_of(phrase) or [phrase]
     end = next((i for i, word in enumerate(everything) if i and word in LINKS), None)
-    words = [word for word in everything[:end] if word not in DETERMINERS | PLACES]
+    words = [word for word in everything[:end] if word not in DETERMINERS | SELECTORS]
     words = words or everything[:end][-1:]
-    noun = singular(words[-1])
+    noun = singular(words[-1], NOUNS)
     is_several = noun != words[-1] or noun in COLLECTIVE or ("and" in words and noun in PEOPLE)
     number = next((NUMBERS[word] for word in words if word in NUMBERS), 0 if is_several else 1)
     return Name(" ".join(words), noun, number)
-
-
-def singular(word: str) -> str:
-    if word in WORN or word in SAME_KIND or word.endswith(("ss", "us")):
-        return word
-    if word in IRREGULAR or word.endswith("men"):
-        return IRREGULAR.get(word, word[:-3] + "man")
-    if word.endswith("ies") and word[:-1] not in SAME_KIND:
-        return word[:-3] + "y"
-    return word[:-2] if word.endswith(("sses", "ches", "shes", "xes")) else word.removesuffix("s")

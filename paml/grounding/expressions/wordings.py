@@ -2,16 +2,14 @@
 
 from random import Random
 
+from ...core.english import NUMERALS, plural, with_article
 from ..lexicon import everyday_names
-from .vocabulary import COLOURS, IRREGULAR
+from .vocabulary import COLOURS
 
-PLURALS = {one: several for several, one in IRREGULAR.items()} | {"person": "people"}
-NUMERALS = {2: "two", 3: "three", 4: "four", 5: "five", 6: "six"}
 ADJECTIVES = (
     *("small", "large", "long", "short", "old", "young", "dark", "bright", "colorful", "wooden"),
     *("metal", "plastic", "open", "empty", "wet", "dirty", "shiny", "round", "checked", "fluffy"),
 )
-SAME_IN_PLURAL = ("sheep", "fish", "deer", "moose", "broccoli", "skis", "scissors")
 # Other words for the same class.
 SYNONYMS = {
     "person": ("human",),
@@ -36,23 +34,6 @@ SYNONYMS = {
     "hot dog": ("hotdog",),
     "tie": ("necktie",),
 }
-
-
-def with_article(words: str) -> str:
-    if words.endswith("s") and not words.endswith(("ss", "us")):
-        return words
-    return f"{'an' if words[0] in 'aeiou' else 'a'} {words}"
-
-
-def plural(name: str) -> str:
-    *first, last = name.split()
-    if last in PLURALS or last in SAME_IN_PLURAL:
-        last = PLURALS.get(last, last)
-    elif last.endswith("y") and last[-2:-1] not in "aeiou":
-        last = last[:-1] + "ies"
-    else:
-        last += "es" if last.endswith(("s", "x", "ch", "sh")) else "s"
-    return " ".join([*first, last])
 
 
 def call(name: str, rng: Random) -> str:

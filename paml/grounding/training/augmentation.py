@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
+from ...core.english import SPATIAL_WORDS
+
 SIDE = re.compile(
     r"\b(left|right)(?=(?:most|hand|handed|side|er|est|ish|wards?)?\b)", re.IGNORECASE
 )
@@ -18,11 +20,8 @@ UNFLIPPABLE = re.compile(
     re.IGNORECASE,
 )
 # What a crop could make false, by moving the frame or cutting off what the target is compared to.
-SPATIAL = re.compile(
-    r"\b(?:left|right|top|bottom|upper|lower|middle|cent(?:er|re)|front|back|fore|corner|edge"
-    r"|side|near|far|furthe|close|next|behind|between|above|below|under|first|second|third|last)",
-    re.IGNORECASE,
-)
+CROP_SENSITIVE = SPATIAL_WORDS | {"side", "corner", "edge", "fore", "close", "further"}
+SPATIAL = re.compile(rf"\b(?:{'|'.join(CROP_SENSITIVE)})", re.IGNORECASE)
 JITTER = 0.2
 MIN_CROP = 0.6  # of each edge
 MIN_SCALE = 0.8
