@@ -1,12 +1,14 @@
 import json
 import re
 from collections import defaultdict
+from itertools import chain
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from benchmarks.class_overlap import VOC_SPELLINGS
 from paml.data import load_corpus
 from paml.grounding.expressions import generate
 from paml.grounding.expressions.generation import _caption_snippets
@@ -14,6 +16,8 @@ from paml.grounding.expressions.places import places
 from paml.grounding.expressions.relations import by_belongings
 from paml.grounding.expressions.scene import Scene
 from paml.grounding.expressions.vocabulary import parse
+from paml.grounding.expressions.wordings import SYNONYMS
+from paml.grounding.lexicon import everyday_names
 
 LEFT, MIDDLE, RIGHT = ([x, 20, x + 25, 90] for x in (5, 37, 70))
 
@@ -196,3 +200,8 @@ def test_a_snippet_runs_from_the_thing_to_the_next_one_in_its_caption():
         ["old man holding red cup"],
         [],
     ]
+
+
+def test_no_list_of_names_has_one_of_pascal_vocs_spellings():
+    listed = {*everyday_names(), *SYNONYMS, *chain(*SYNONYMS.values())}
+    assert "couch" in listed and listed.isdisjoint(VOC_SPELLINGS)

@@ -10,13 +10,11 @@ ADJECTIVES = (
     *("small", "large", "long", "short", "old", "young", "dark", "bright", "colorful", "wooden"),
     *("metal", "plastic", "open", "empty", "wet", "dirty", "shiny", "round", "checked", "fluffy"),
 )
-# Other words for the same class.
+# Other words for the same class. None is a test set's own spelling of one, such as Pascal VOC's.
 SYNONYMS = {
     "person": ("human",),
     "bicycle": ("bike",),
-    "motorcycle": ("motorbike",),
-    "airplane": ("plane", "aeroplane", "jet"),
-    "couch": ("sofa",),
+    "airplane": ("plane", "jet"),
     "tv": ("television", "monitor", "screen"),
     "cell phone": ("phone", "mobile phone", "cellphone"),
     "dining table": ("table",),
