@@ -1,0 +1,101 @@
+"""What a release wrote opens with the answers that it gave. Never write the stored files again."""
+
+import json
+import shutil
+
+import pytest
+
+from paml import Captioner, Grounder
+from paml.core.digests import weights_digest
+from paml.core.example import example_photo
+from paml.core.provenance import Training
+from paml.core.results import read_results
+from paml.grounding.loading import load_model
+from paml.grounding.results import RESULT_TYPES
+from paml.hub.export import export_hf
+from support import ROOT, near, train_in_process
+
+RELEASE = ROOT / "tests" / "stored" / "release-2"
+EXPECTED, BUILT_IN = (
+    json.loads((RELEASE / f"{name}.json").read_text()) for name in ("expected", "built-in")
+)
+GROUNDERS = [name for name in EXPECTED if name != "captioner"]
+
+
+def assert_answers(ground, photo, expected, threshold=None, tolerance=2e-3):
+    phrases = [row["phrase"] for row in expected["best"]]
+    assert ground(photo, phrases) == near(expected["best"], tolerance)
+    if "all" in expected:
+        assert ground(photo, phrases, threshold, True) == near(expected["all"], tolerance)
+
+
+@pytest.mark.parametrize("name", GROUNDERS)
+def test_a_model_gives_its_boxes_and_scores(name):
+    assert_answers(
+        Grounder.load(RELEASE / name, "cpu"), RELEASE / "photos/1.png", EXPECTED[name], 0
+    )
+
+
+@pytest.mark.parametrize("name", ["grid", "grid-dense-map", "detector"])
+def test_it_gives_them_after_it_is_written_again(name, tmp_path):
+    export_hf(RELEASE / name, again := tmp_path / "again")
+    assert_answers(Grounder.load(again, "cpu"), RELEASE / "photos/1.png", EXPECTED[name], 0)
+
+
+def test_a_captioner_gives_its_captions(tmp_path):
+    export_hf(RELEASE / "captioner", tmp_path / "again")
+    for captioner in map(Captioner.load, [RELEASE / "captioner", tmp_path / "again"]):
+        for photo, expected in EXPECTED["captioner"].items():
+            found = [captioner(RELEASE / photo, name_objects=each) for each in (True, False)]
+            assert found == expected
+
+
+@pytest.mark.parametrize("name", ["base", "small"])
+def test_a_built_in_model_gives_its_boxes_and_scores(name):
+    assert_answers(Grounder.load(name, "cpu"), example_photo(), BUILT_IN[name], tolerance=0.02)
+
+
+def test_the_built_in_captioner_gives_its_caption():
+    assert Captioner.load(device="cpu")(example_photo()) == BUILT_IN["captioner"]
+
+
+@pytest.mark.parametrize("name", ["grid", "detector"])
+def test_results_still_belong_to_their_weights(name):
+    digest = weights_digest(load_model(RELEASE / name)[0])
+    [result] = read_results(RELEASE / name, digest, RESULT_TYPES)
+    [stored] = json.loads((RELEASE / name / "results.json").read_text())["results"]
+    assert [value for _, _, value in result.metrics()] == [
+        stored[key] for key in result.METRICS if stored[key] is not None
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "init", "data"),
+    [
+        ("grid", "grid", "boxes.jsonl"),
+        ("base", "base", "instances.json"),
+        ("detector", "base", "instances.json"),
+        ("captioner", "captioner", "captions.jsonl"),
+    ],
+)
+def test_a_run_resumes(name, init, data, tmp_path, capsys):
+    run = shutil.copytree(RELEASE / name, tmp_path / "run")
+    flags = "--data", RELEASE / "photos" / data, "--init", RELEASE / init, "--output", run
+    assert train_in_process(*flags, "--resume", "--max-steps", 21) == 0
+    assert "Resuming after step 20" in capsys.readouterr().err
+    assert Training.read(RELEASE / name).total_steps == 20
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted(RELEASE.glob("labels/*.jsonl"))])
+def test_a_labelling_job_knows_its_model_again(paml, name, tmp_path, monkeypatch):
+    for folder in ("photos", "labels"):
+        shutil.copytree(RELEASE / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    out = f"labels/{name}.jsonl"
+    status, _, err = paml("label", "photos", "square", "--model", RELEASE / name, "--out", out)
+    assert status == 0, err
+    found, stored = (
+        [json.loads(line) for line in (folder / out).read_text().splitlines()]
+        for folder in (tmp_path, RELEASE)
+    )
+    assert [{key: row[key] for key in ("phrase", "box", "score")} for row in found] == near(stored)
