@@ -1,6 +1,7 @@
 """Photos and phrases to the model's inputs, and its outputs to boxes in pixels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from torch.nn import functional as F
 from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 
 from .errors import PamlError
-from .grounding_dino_call import takes_input_ids_second
 from .image_processing_paml import PamlImageProcessor
 from .photos import as_photo_list
 from .phrases import MAX_LENGTH, Phrases, close_up, is_nested, pad, per_photo, tokenize
@@ -24,6 +24,23 @@ from .pipeline_detection import DetectionPipeline  # noqa: F401
 from .pipeline_paml import VisualGroundingPipeline  # noqa: F401
 from .resize_and_pad import ResizeAndPad  # noqa: F401
 from .suppression import find_instances  # noqa: F401
+
+DINO_ARGUMENTS = ("input_ids", "threshold", "text_threshold", "target_sizes", "text_labels")
+
+
+def _takes_input_ids_second(post_process: Callable[..., Any]) -> Callable[..., Any]:
+    """Rows of ids after `outputs` select Grounding DINO's order. A number is `threshold`."""
+
+    @wraps(post_process)
+    def wrapper(processor: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (args and (isinstance(args[0], list) or getattr(args[0], "ndim", 0) == 2)):
+            return post_process(processor, outputs, *args, **kwargs)
+        if len(args) > len(DINO_ARGUMENTS):
+            raise TypeError(f"the arguments after outputs are {', '.join(DINO_ARGUMENTS)}")
+        named = dict(zip(DINO_ARGUMENTS, args, strict=False))
+        return post_process(processor, outputs, **named, **kwargs)
+
+    return wrapper
 
 
 class PamlProcessor(ProcessorMixin):
@@ -133,7 +150,7 @@ class PamlProcessor(ProcessorMixin):
 
         return tokenize(phrases, encode, self.max_length, self.unwanted_end, self.classes)
 
-    @takes_input_ids_second
+    @_takes_input_ids_second
     def post_process_grounded_object_detection(
         self,
         outputs: Any,

@@ -14,8 +14,7 @@ from ..core.journal import Journal
 from ..core.progress import plural
 from ..core.ranks import Ranks
 from ..data import Corpus
-from ..data.held_out import load_test_split, result_fields, short_names
-from ..data.leaks import check_for_training_data
+from ..data.held_out import check_for_training_data, load_test_split, result_fields, short_names
 from . import BEAMS
 from .captioner import Captioner
 from .loading import set_size

@@ -149,7 +149,7 @@ def run_preview(args: argparse.Namespace) -> None:
 def run_generate(args: argparse.Namespace) -> None:
     from ..core.outputs import claim
     from ..data import load_corpus
-    from ..data.writing import write_corpus
+    from ..data.corpus import write_corpus
     from ..grounding.expressions import generate
 
     if min(args.expressions, args.absent_phrases) < 0:

@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from ..core.digests import file_digest
 from ..core.errors import PamlError
+from ..core.files import write_json_lines
 from ..core.progress import plural
 from ..core.provenance import CUSTOM
 
@@ -212,6 +213,21 @@ def warn_of_shared_photos(train: Corpus, other: Corpus) -> int:
             train.name,
         )
     return shared
+
+
+def write_corpus(corpus: Corpus, path: Path) -> None:
+    """As JSON Lines that the readers take back. Photos are named relative to the file."""
+    records = (
+        {
+            "image": Path(os.path.relpath(row["image"], path.resolve().parent)).as_posix(),
+            "phrase": row["phrase"],
+            "box": row["box"],
+            "no_target": row["box"] is None,
+            "generated": row["generated"],
+        }
+        for row in corpus.rows.to_list()
+    )
+    write_json_lines(path, records)
 
 
 def _identify(paths: Sequence[str]) -> Mapping[str, str]:

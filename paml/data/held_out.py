@@ -1,18 +1,20 @@
-"""The split that a model is tested on, and how results name it and its photos."""
+"""The split that a model is tested on, whether it was trained on that, and how results name it."""
 
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
+from ..core.provenance import CUSTOM, TRAINING_FILE, Training
 from .corpus import Corpus
-from .leaks import TRAINED_ON
 from .loading import list_splits, load_corpus
 from .options import ReadOptions
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_SPLITS = ("test", "val")
+TRAINED_ON = " (the model was trained on this data)"
+OVERLAPPING = {"train": ["trainval"], "val": ["trainval"], "trainval": ["train", "val"]}
 
 
 def load_test_split(
@@ -31,6 +33,33 @@ def choose_test_split(
         if split:
             logger.info("Using the split %s, of %s. --split chooses.", split, ", ".join(splits))
     return split
+
+
+def check_for_training_data(training: Training | None, corpus: Corpus) -> bool:
+    """Warn if the model may have been trained on this split. Return whether that is certain."""
+    splits = [corpus.split, *OVERLAPPING.get(corpus.split or "", [])]
+    titles = [f"{corpus.name} {split}" if split else corpus.name for split in splits]
+    if corpus.file_name not in (None, corpus.name):
+        titles += [f"{corpus.file_name} {split or ''}".rstrip() for split in (*splits, None)]
+    learnt = [data for run in (training.runs if training else []) for data in run.data]
+    sizes = [data.photos for data in learnt if data.key == corpus.key and data.title in titles]
+    if not sizes:
+        return False
+    # A user's files often share a name, as train/boxes.csv and test/boxes.csv do.
+    if corpus.key == CUSTOM and len(corpus.photos) not in sizes:
+        logger.warning(
+            "the model was trained on a file that is also called %s. "
+            "If the two share photos, the accuracy is too high.",
+            titles[0],
+        )
+        return False
+    logger.warning(
+        "the model was trained on %s, its %s says, so the accuracy is too high. "
+        "Evaluate on other photos.",
+        titles[0],
+        TRAINING_FILE,
+    )
+    return True
 
 
 def result_fields(corpus: Corpus, description: str, is_training_data: bool) -> dict[str, Any]:

@@ -1,5 +1,9 @@
 """The most that an annotation file may hold. docs/data.md states each."""
 
+from collections.abc import Iterable
+from zipfile import ZipInfo
+
+from ..core.errors import PamlError
 from ..processing.phrases import MAX_CHARACTERS
 
 COLUMNS = 5_000
@@ -17,3 +21,12 @@ TOO_WIDE = f"it has more than {COLUMNS:,} columns; remove those that are not nee
 
 def shorten(text: str) -> str:
     return text if len(text) <= QUOTED else f"{text[: QUOTED // 2]}...{text[-QUOTED // 2 :]}"
+
+
+def check_unpacked_size(name: str, members: Iterable[ZipInfo], advice: str) -> None:
+    """A zip file can be far larger inside than it looks."""
+    if (size := sum(member.file_size for member in members)) > UNPACKED:
+        raise PamlError(
+            f"{name}: it unpacks to {size / 1e6:,.0f} MB, and the limit is "
+            f"{UNPACKED / 1e6:,.0f} MB. {advice}"
+        )

@@ -13,7 +13,7 @@ from exports import CLASSES, FORMATS, ROWS, write_export, write_files
 from paml.core.errors import PamlError
 from paml.core.provenance import TrainingData
 from paml.data import ReadOptions, list_splits, load_corpus, mix, split_by_photo
-from paml.data.leaks import check_for_training_data
+from paml.data.held_out import check_for_training_data
 from paml.data.loading import load_background
 
 DOG = [20, 10, 100, 60]

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from ...core.errors import PamlError
-from .archives import check_unpacked_size
+from ..limits import check_unpacked_size
 
 TORCH_MAGIC = 0x1950A86A20F9469CFC6C  # the first of four pickles in torch's older format
 

@@ -10,7 +10,6 @@ from typing import Any
 from ...core.errors import PamlError
 from .. import limits
 from ..splits import split_of_folder
-from .archives import check_unpacked_size
 from .grids import ROWS_ABOVE_HEADER, Headings, Line, column_names
 from .records import Record, Records
 
@@ -51,7 +50,7 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
     """The rows that hold something, of each visible sheet."""
     with zipfile.ZipFile(path) as archive:
         parts = (each for each in archive.infolist() if not each.filename.startswith("xl/media/"))
-        check_unpacked_size(path.name, parts, ADVICE)
+        limits.check_unpacked_size(path.name, parts, ADVICE)
     import openpyxl
 
     sheets: dict[str, list[Line]] = {}

@@ -29,8 +29,7 @@ READERS = [
     "label_studio",
     "captions",
     "hub",
-    "parquet",
-    "workbook",
+    "binary_tables",
     # Binary files and other tools' formats that none of those took.
     "unsupported",
     "flickr_tokens",

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 from .. import limits
 from ..boxes import merge
 from ..catalogue import FLICKR30K, FLICKR30K_CAPTIONS
-from ..filetypes.archives import check_unpacked_size
 from ..filetypes.text import TextFile
+from ..limits import check_unpacked_size
 from ..source import Row, Source, reading
 from .candidate import BOTH_UNITS, Candidate, Reader
 

@@ -14,7 +14,7 @@ from ...core.progress import plural
 from ...core.provenance import CUSTOM
 from ...core.ranks import Ranks
 from ...core.results import Result
-from ...data.leaks import check_for_training_data
+from ...data.held_out import check_for_training_data
 from ..grounder import Grounder
 from ..phrase_checks import check_phrases
 from ..results import RESULT_TYPES
