@@ -14,7 +14,7 @@ DATA_URI = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 BASE64 = re.compile(r"[\w+/\r\n-]+=*", re.ASCII)
 # Shorter text may be a mistyped path, unless it starts as a PNG, JPEG, GIF or WebP does.
 LONG_TEXT, SIGNATURES = 256, ("iVBORw0KGgo", "/9j/", "R0lGOD", "UklGR")
-LONGEST_NAME = 150
+MAX_NAME_LENGTH = 150
 
 
 def resolve(source: Any, timeout: float | None = None) -> Any:
@@ -43,7 +43,7 @@ def name_of(source: Any) -> str:
         return "the photo"
     if os.path.exists(name := os.fsdecode(name)):
         return name
-    if len(name) > LONGEST_NAME:
+    if len(name) > MAX_NAME_LENGTH:
         name = f"{name[:50]}...{name[-40:]}"
     return name if name.isprintable() else repr(name)[1:-1]
 

@@ -19,7 +19,7 @@ OVERSHOOT = 1.5  # bicubic resampling stays under this multiple of white
 NORMALISED_REACH = 8  # pixels divided by a standard deviation stay under this
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 JPEGS = ("JPEG", "MPO")  # a phone's JPEG with a depth map or a gain map opens as MPO
-LEAST_REDUCED = 720  # pixels: below this, reduced decoding saves too little to be worth a change
+MIN_REDUCED_SIDE = 720  # pixels: below this, reduced decoding saves too little to be worth a change
 HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1")
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -49,7 +49,7 @@ def load_reduced(source: Any, side: int | None) -> tuple[Image.Image, tuple[int,
         with _opened(source) as image:
             if side and image.format in JPEGS:
                 size = _upright_size(image)
-                image.draft(None, (max(side, LEAST_REDUCED),) * 2)
+                image.draft(None, (max(side, MIN_REDUCED_SIDE),) * 2)
                 return _as_displayed(image), size
             photo = _as_displayed(image)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from .errors import PamlError
 from .resize_and_pad import Size
 
-SLACK = 0.02  # the share of the photo by which a box may overhang
+OVERHANG_FRACTION = 0.02  # the share of the photo by which a box may overhang
 
 
 class CheckedRegions(NamedTuple):
@@ -30,13 +30,13 @@ def check_regions(regions: Mapping[str, Any], size: Size) -> CheckedRegions:
             f"{boxes.shape}"
         )
     edges = np.array([size[1], size[0]] * 2, np.float32)
-    is_outside = (np.abs(boxes / edges - 0.5) > 0.5 + SLACK).any(1)
+    is_outside = (np.abs(boxes / edges - 0.5) > 0.5 + OVERHANG_FRACTION).any(1)
     for row in np.flatnonzero(is_outside | (boxes[:, :2] >= boxes[:, 2:]).any(1))[:1]:
         raise PamlError(
             f"region {row + 1}: {boxes[row].tolist()} is no x0, y0, x1, y1 in a photo of "
             f"{size[1]} x {size[0]} pixels"
         )
-    if count and boxes.max() <= 1 + SLACK < 2 < min(size):
+    if count and boxes.max() <= 1 + OVERHANG_FRACTION < 2 < min(size):
         raise PamlError("the boxes look like fractions of the photo. Give them in pixels.")
 
     tags = np.asarray(regions.get("tags", []))

@@ -10,7 +10,7 @@ from .errors import PamlError
 MIN_SCORE = 0.001  # no instance is given under this, whatever the threshold
 # The IoU above which the weaker of two boxes loses: of one phrase, and of two. The second is high,
 # so that a person does not suppress their coat.
-DUPLICATE, SAME_OBJECT = 0.5, 0.8
+DUPLICATE_IOU, SAME_OBJECT_IOU = 0.5, 0.8
 BLOCK = 64  # boxes that are compared with the rest at once
 
 
@@ -60,8 +60,8 @@ def find_instances(
     order = np.argsort(-scores, kind="stable")
     distinct = np.zeros(len(order), bool)
     for label in np.unique(labels):
-        distinct[suppress(boxes, order[labels[order] == label], DUPLICATE)] = True
-    winners = suppress(boxes, order[distinct[order]], SAME_OBJECT)
+        distinct[suppress(boxes, order[labels[order] == label], DUPLICATE_IOU)] = True
+    winners = suppress(boxes, order[distinct[order]], SAME_OBJECT_IOU)
     final = scores * demotion
     final[winners] = scores[winners]
     [kept] = np.nonzero(distinct & ~(final < threshold))

@@ -13,7 +13,7 @@ from PIL import Image, ImageColor, ImageDraw
 from ..core.errors import PamlError
 from ..core.files import atomic_write
 from ..processing.phrases import Grounded
-from .lettering import load_font, shorten, wrap
+from .fonts import load_font, shorten, wrap
 
 Box = Sequence[float]
 
@@ -25,7 +25,7 @@ PALETTE = (
 TILE = 400
 GAP = 6
 # A photo is enlarged to a tile's length and to this breadth, but no thin one past this length.
-LEAST_BREADTH, MOST_LENGTH = 100, 2000
+MIN_BREADTH, MAX_LENGTH = 100, 2000
 
 
 def colour_of(phrase: str) -> str:
@@ -60,7 +60,7 @@ def draw_boxes(
             bisect.insort(taken, place, key=lambda each: each[1])
             x0, y0, x1, y1 = place
             draw.rectangle((x0, y0, x1 - 1, y1 - 1), fill=colour)
-            draw.text((x0 + margin, y0 + size), text, _ink_on(colour), font, anchor="ls")
+            draw.text((x0 + margin, y0 + size), text, _text_colour_on(colour), font, anchor="ls")
     return picture
 
 
@@ -125,7 +125,7 @@ def save_picture(picture: Image.Image, path: str | Path) -> None:
 
 def _enlarge(photo: Image.Image, boxes_xyxy: Sequence[Box]) -> tuple[Image.Image, list[Box]]:
     breadth, length = sorted(photo.size)
-    scale = max(1, TILE / length, min(LEAST_BREADTH / breadth, MOST_LENGTH / length))
+    scale = max(1, TILE / length, min(MIN_BREADTH / breadth, MAX_LENGTH / length))
     return _scale(photo, boxes_xyxy, scale)
 
 
@@ -140,7 +140,7 @@ def _font_size(picture: Image.Image) -> int:
     return max(14, min(max(picture.size) // 36, min(picture.size) // 8))
 
 
-def _ink_on(colour: str) -> str:
+def _text_colour_on(colour: str) -> str:
     red, green, blue, *_ = ImageColor.getrgb(colour)
     return "black" if 0.3 * red + 0.59 * green + 0.11 * blue > 135 else "white"
 

@@ -9,9 +9,9 @@ from ..grounding.evaluation.overlap import HIT
 from ..grounding.evaluation.scoring import BoxAnswers
 from ..processing.photos import load_photo
 from .drawing import GAP, TILE, contact_sheet, draw_boxes, fit_tile
-from .lettering import load_font
+from .fonts import load_font
 
-COUNT = 12
+NUM_TILES = 12
 TRUE, PREDICTED = "#2a8f2a", "#d62728"
 FONT_SIZE = 15
 
@@ -31,7 +31,7 @@ def worst_misses(evaluation: BoxAnswers) -> list[int]:
     for row in np.lexsort([-confidence, ious]).tolist():
         if ious[row] <= HIT:
             worst.setdefault(evaluation.targets.paths[row], row)
-    return list(worst.values())[:COUNT]
+    return list(worst.values())[:NUM_TILES]
 
 
 def _tile(evaluation: BoxAnswers, row: int) -> Image.Image:

@@ -86,7 +86,7 @@ def evaluate(job: EvaluationJob) -> Evaluation:
     if job.misses or job.precision != "fp32":
         raise PamlError("--misses and --precision are for grounding, and this is a captioner.")
     corpus = load_test_split(job.data, job.split, job.read_options, captions=True)
-    job.claim.spare([*corpus.files, *corpus.photos])
+    job.claim.protect_inputs([*corpus.files, *corpus.photos])
     evaluator = CaptionEvaluator(job.model, job.batch_size, job.ranks, job.journal, job.size)
     return Evaluation(evaluator.evaluate(corpus, job.regions), evaluator)
 

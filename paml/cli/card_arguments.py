@@ -39,7 +39,7 @@ def has_choices(args: argparse.Namespace) -> bool:
 
 
 def read_choices(args: argparse.Namespace) -> "Choices":
-    from ..apps.sample import draw_sample
+    from ..apps.card_sample import draw_sample
     from ..hub.card_edits import Choices
 
     if args.sample_phrase and not args.sample:

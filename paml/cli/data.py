@@ -99,7 +99,7 @@ def _check(args: argparse.Namespace) -> tuple[list["Corpus"], list[PamlError]]:
 
 def _read_as_what_it_holds(data: str, args: argparse.Namespace) -> list[Checked]:
     """Boxes are tried first, so that sound data with boxes is opened no more often than needed."""
-    from ..data.units import holds_only_captions
+    from ..data.captions_or_boxes import holds_only_captions
 
     def has_only_captions() -> bool:
         return args.captions is None and holds_only_captions(data, read_options(args))
@@ -141,7 +141,7 @@ def run_preview(args: argparse.Namespace) -> None:
     check_picture_name(args.out)
     with claim([args.out], [*args.data, args.images]) as claimed:
         corpus = load_corpus(args.data, args.split, read_options(args))
-        claimed.spare([*corpus.files, *corpus.photos])
+        claimed.protect_inputs([*corpus.files, *corpus.photos])
         save_picture(preview(corpus, args.count, args.seed), args.out)
     show(args.out)
 

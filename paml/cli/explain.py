@@ -12,7 +12,7 @@ from .arguments import PHOTO_HELP, add_model_arguments, photo_file
 logger = logging.getLogger(__name__)
 
 PICTURES = ("features.png", "stages.png", "bank.png", "prototypes.png")
-MOST_PHRASES = 8
+MAX_PHRASES = 8
 
 
 def add_parser(subparsers: Any) -> None:
@@ -21,7 +21,7 @@ def add_parser(subparsers: Any) -> None:
     )
     add = parser.add_argument
     add("image", help=PHOTO_HELP)
-    add("phrases", nargs="+", metavar="phrase", help=f"up to {MOST_PHRASES}; each gets a row")
+    add("phrases", nargs="+", metavar="phrase", help=f"up to {MAX_PHRASES}; each gets a row")
     add("--out", type=Path, default="explanation", metavar="DIR", help="default: %(default)s")
     add(
         "--prototype",
@@ -49,12 +49,12 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _explain(args: argparse.Namespace, path: Path) -> None:
-    from ..apps.label.walking import find_photos
+    from ..apps.label.sources import find_photos
     from ..core.downloads import on_disk
     from ..core.outputs import claim
 
-    if len(args.phrases) > MOST_PHRASES:
-        raise PamlError(f"{len(args.phrases)} phrases do not fit a picture. Give {MOST_PHRASES}.")
+    if len(args.phrases) > MAX_PHRASES:
+        raise PamlError(f"{len(args.phrases)} phrases do not fit a picture. Give {MAX_PHRASES}.")
     if args.out.is_file():
         raise PamlError(f"{args.out}: this is a file. Name a folder for the pictures.")
     others = [args.photos / n for n in find_photos(args.photos, [args.out])] if args.photos else []

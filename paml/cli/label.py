@@ -50,7 +50,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apps.label.walking import is_video
+    from ..apps.label.sources import is_video
 
     is_plain = args.out.name and ".." not in args.out.parts and not args.out.is_symlink()
     out = args.out if is_plain else Path(os.path.realpath(args.out))
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _label_folder(args: argparse.Namespace, out: Path, layout: str) -> None:
     from ..apps.label.label_studio import config_path
-    from ..apps.label.walking import find_photos
+    from ..apps.label.sources import find_photos
 
     if args.every or args.draw:
         raise PamlError(f"{args.source}: this is a folder, and --every and --draw are for a video")

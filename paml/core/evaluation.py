@@ -14,7 +14,7 @@ from .batching import batched
 from .digests import value_digest
 from .downloads import locate, records_of
 from .errors import PamlError
-from .files import stamp
+from .files import size_and_mtime
 from .journal import Journal
 from .outputs import Claim
 from .provenance import Training
@@ -35,7 +35,7 @@ class EvaluationJob:
     batch_size: int
     ranks: Ranks
     journal: Journal
-    claim: Claim  # on the files to write, which must spare the corpus once it is read
+    claim: Claim  # on the files to write, which must not replace the corpus once it is read
     precision: str
     size: int | None
     tiles: bool
@@ -93,7 +93,7 @@ class Runner:
         )
         job, answers = value_digest([self.digest, self.settings, photos]), []
         for batch in batches:
-            inputs = batch, [stamp(path) for path, *_ in batch]
+            inputs = batch, [size_and_mtime(path) for path, *_ in batch]
             answers += self.journal.recall(inputs, partial(answer, batch), job)
         return self.ranks.gather(answers)
 

@@ -100,8 +100,8 @@ def write_json_lines(path: Path, records: Iterable[Any]) -> int:
     return count
 
 
-def stamp(path: str | Path) -> list[int]:
-    """A file's size and time of change, which show cheaply whether it is still the same."""
+def size_and_mtime(path: str | Path) -> list[int]:
+    """They show cheaply whether a file is still the same. One that is absent has neither."""
     try:
         status = os.stat(path)
     except OSError:

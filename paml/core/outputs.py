@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .digests import value_digest
 from .errors import PamlError
-from .files import cache_dir, remove_leftovers, stamp
+from .files import cache_dir, remove_leftovers, size_and_mtime
 from .locks import locked
 from .ranks import Ranks, is_main_process
 
@@ -31,7 +31,7 @@ def claim(outputs: Paths, inputs: Paths = (), ranks: Ranks | None = None) -> Ite
     """
     claimed = Claim([Path(output) for output in outputs if output], ranks or Ranks())
     with ExitStack() as held:
-        claimed.spare(inputs)
+        claimed.protect_inputs(inputs)
         with claimed.ranks.stopping_together():
             _check_names(claimed.outputs)
             if claimed.outputs and (ranks.is_main if ranks else is_main_process()):
@@ -49,15 +49,15 @@ class Claim:
     ranks: Ranks
     _among_inputs: set[Path] = field(default_factory=set)
 
-    def spare(self, inputs: Paths) -> None:
+    def protect_inputs(self, inputs: Paths) -> None:
         """Refuse an output that would replace an input. Call it again as more become known."""
         paths = [str(path) for path in inputs if path] if self.outputs else []
         with self.ranks.stopping_together():
             folders = list(filter(os.path.isdir, paths))
             for output in self.outputs:
-                _spare_named(output, paths)
+                _protect_named(output, paths)
                 for folder in folders:
-                    self._spare_folder(output, folder)
+                    self._protect_folder(output, folder)
 
     def note_written(self) -> None:
         """A file that we put into an input folder is ours to replace, until someone changes it."""
@@ -66,7 +66,7 @@ class Claim:
                 _note_of(output).parent.mkdir(parents=True, exist_ok=True)
                 _note_of(output).touch()
 
-    def _spare_folder(self, output: Path, folder: str) -> None:
+    def _protect_folder(self, output: Path, folder: str) -> None:
         real = _real(output)
         if is_inside := _identity(folder) in map(_identity, _parents(output)):
             self._among_inputs.add(output)
@@ -80,7 +80,7 @@ class Claim:
             )
 
 
-def _spare_named(output: Path, inputs: list[str]) -> None:
+def _protect_named(output: Path, inputs: list[str]) -> None:
     if (own := _identity(real := _real(output))) is None:
         return
     is_folder, identity_of_parent = real.is_dir(), cache(_identity)
@@ -119,7 +119,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _note_of(file: Path) -> Path:
-    return cache_dir() / "outputs" / value_digest([file, stamp(file)])
+    return cache_dir() / "outputs" / value_digest([file, size_and_mtime(file)])
 
 
 def _real(path: str | Path) -> Path:

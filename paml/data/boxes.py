@@ -12,7 +12,7 @@ from .options import FRACTION
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-LARGEST_FRACTION = 2  # a box may stick out of its photo, but a number beyond this counts pixels
+MAX_FRACTION = 2  # a box may stick out of its photo, but a number beyond this counts pixels
 
 
 def to_xyxy(boxes: Floats, box_format: str, sizes: Floats) -> Floats:
@@ -36,7 +36,7 @@ def as_numbers(values: Any, count: int = 4, what: str = "the box") -> list[float
 
 
 def check_fractions(box: list[float]) -> list[float]:
-    if max(map(abs, box)) > LARGEST_FRACTION:
+    if max(map(abs, box)) > MAX_FRACTION:
         raise ValueError("its numbers should be fractions of the photo, from 0 to 1")
     return box
 
@@ -58,7 +58,7 @@ def ellipse_corners(centre_and_radii: Sequence[float], degrees: float) -> list[f
     return centred_corners([x, y, 2 * radii[0], 2 * radii[1]])
 
 
-def around(points: Iterable[Sequence[float]]) -> list[float]:
+def bounding_box(points: Iterable[Sequence[float]]) -> list[float]:
     """The smallest box around points."""
     return merge([x, y, x, y] for x, y in points)
 
@@ -71,7 +71,7 @@ def rotated(box_xyxy: list[float], degrees: float, pivot: Sequence[float] = ()) 
     px, py = pivot or ((x0 + x1) / 2, (y0 + y1) / 2)
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     offsets = [(x - px, y - py) for x in (x0, x1) for y in (y0, y1)]
-    box = around((px + x * cos - y * sin, py + x * sin + y * cos) for x, y in offsets)
+    box = bounding_box((px + x * cos - y * sin, py + x * sin + y * cos) for x, y in offsets)
     return [round(value, 9) for value in box]
 
 

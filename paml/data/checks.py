@@ -9,9 +9,9 @@ from .boxes import Floats, Mask, to_xyxy
 from .options import BOX_FORMATS, FRACTION
 from .table import Table
 
-SLACK = 2.0  # pixels by which a box may stick out without a word
-FAR = 0.05  # of the photo's side: a box that sticks out further does not fit its photo
-PATTERN = 3  # boxes that do not fit, from which the file is in doubt and not only its rows
+OVERHANG_PIXELS = 2.0  # by which a box may stick out without a word
+MISFIT_FRACTION = 0.05  # of the photo's side: a box that sticks out further does not fit its photo
+MIN_MISFITS = 3  # boxes that do not fit, from which the file is in doubt and not only its rows
 MEANINGS = {
     "xyxy": "x0, y0, x1, y1",
     "xywh": "x, y, width, height",
@@ -23,7 +23,7 @@ MEANINGS = {
 class CheckedBoxes:
     boxes_xyxy: Floats  # pixels of the photo on disk, clamped
     faults: dict[int, str]  # by row
-    overhanging: Mask  # clamped by more than SLACK
+    overhanging: Mask  # clamped by more than OVERHANG_PIXELS
 
 
 def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBoxes:
@@ -49,7 +49,7 @@ def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBo
                 size = f"{width[row]:g} x {height[row]:g}"
                 faults[row] = f"box {show_box(table.boxes[row])} {cause.format(size)}"
 
-    overhanging = _overhang(boxes, sizes).max(axis=1) > SLACK
+    overhanging = _overhang(boxes, sizes).max(axis=1) > OVERHANG_PIXELS
     scaled = boxes * np.tile(photo_sizes / sizes, 2)
     return CheckedBoxes(scaled.clip(0, np.tile(photo_sizes, 2)), faults, overhanging)
 
@@ -79,9 +79,9 @@ def check_box_format(
 
     if not box_format.endswith(FRACTION) and are_fractions(boxes).mean() > 0.5:
         formats = fitting_formats(boxes, sizes) or ["xyxy" + FRACTION]
-        way_on = advise(formats) if can_choose else "This format takes pixels; convert them."
-        raise PamlError(f"{example} covers about a pixel, as do {count}. {way_on}")
-    if misfits.sum() < PATTERN or insisted:
+        advice = advise(formats) if can_choose else "This format takes pixels; convert them."
+        raise PamlError(f"{example} covers about a pixel, as do {count}. {advice}")
+    if misfits.sum() < MIN_MISFITS or insisted:
         return
     if can_choose and (formats := fitting_formats(boxes, sizes, min(0.05, misfits.mean() / 4))):
         raise PamlError(
@@ -89,7 +89,7 @@ def check_box_format(
             f"those rows are wrong, pass --box-format {box_format} --skip-bad-rows."
         )
     overhang = _overhang(to_xyxy(boxes, box_format, sizes), sizes) / np.tile(sizes, 2)
-    if (overhang > FAR).any(axis=1).mean() > 0.5:
+    if (overhang > MISFIT_FRACTION).any(axis=1).mean() > 0.5:
         raise PamlError(
             f"{example} does not fit its photo, nor do {count}. If the photos were resized, pass "
             "the originals as --images, or scale the boxes."
@@ -116,13 +116,13 @@ def show_box(box: Floats) -> str:
 def _misfits(boxes: Floats, box_format: str, sizes: Floats) -> Mask:
     boxes_xyxy = to_xyxy(boxes, box_format, sizes)
     x0, y0, x1, y1 = boxes_xyxy.T
-    allowed = np.maximum(SLACK, FAR * np.tile(sizes, 2))
+    allowed = np.maximum(OVERHANG_PIXELS, MISFIT_FRACTION * np.tile(sizes, 2))
     misfits: Mask = (x1 < x0) | (y1 < y0) | (_overhang(boxes_xyxy, sizes) > allowed).any(axis=1)
     return misfits if box_format.endswith(FRACTION) else misfits | are_fractions(boxes)
 
 
 def are_fractions(boxes: Floats) -> Mask:
-    return np.asarray((np.abs(boxes) <= 1 + FAR).all(axis=1) & boxes.any(axis=1))
+    return np.asarray((np.abs(boxes) <= 1 + MISFIT_FRACTION).all(axis=1) & boxes.any(axis=1))
 
 
 def _overhang(boxes_xyxy: Floats, sizes: Floats) -> Floats:

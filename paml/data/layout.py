@@ -12,7 +12,7 @@ PHOTO_SUFFIXES = {
     *(".bmp", ".gif", ".tif", ".tiff", ".jp2", ".mpo", ".pbm", ".pgm", ".ppm"),
 }
 INNER_FOLDERS = ("annotations", "labels", "images", "jpegimages")
-CLUTTER = (".", "~$", "__MACOSX")  # how the names start that systems and editors leave behind
+HIDDEN_PREFIXES = (".", "~$", "__MACOSX")  # of what systems and editors leave behind
 
 
 def photo_suffix(name: str) -> str:
@@ -72,7 +72,7 @@ def _scan(folder: Path) -> list[os.DirEntry[str]]:
     if not (os.path.isdir(folder) and os.access(folder, os.R_OK)):
         return []
     with os.scandir(folder) as found:
-        shown = [each for each in found if not each.name.startswith(CLUTTER)]
+        shown = [each for each in found if not each.name.startswith(HIDDEN_PREFIXES)]
     return sorted(shown, key=lambda each: each.name)
 
 

@@ -13,14 +13,15 @@ PHOTO_NAME = 2_000  # characters
 YAML = 1_000_000  # bytes
 UNPACKED = 250_000_000  # bytes of annotations in one archive
 UNPACKED_PER_PHOTO = 1_000_000  # bytes in one of Flickr30K Entities' files
-QUOTED = 300  # characters of a cause that may quote the file
+QUOTED_CHARACTERS = 300  # of a cause that may quote the file
 
 TOO_DEEP = "its values are nested too deeply"
 TOO_WIDE = f"it has more than {COLUMNS:,} columns; remove those that are not needed"
 
 
 def shorten(text: str) -> str:
-    return text if len(text) <= QUOTED else f"{text[: QUOTED // 2]}...{text[-QUOTED // 2 :]}"
+    half = QUOTED_CHARACTERS // 2
+    return text if len(text) <= QUOTED_CHARACTERS else f"{text[:half]}...{text[-half:]}"
 
 
 def check_unpacked_size(name: str, members: Iterable[ZipInfo], advice: str) -> None:

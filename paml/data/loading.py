@@ -13,7 +13,14 @@ from ..core.progress import plural, progress
 from ..core.provenance import CUSTOM
 from .boxes import Floats, Mask
 from .catalogue import Identity, custom
-from .checks import SLACK, advise, check_box_format, check_boxes, drawn_sizes, fitting_formats
+from .checks import (
+    OVERHANG_PIXELS,
+    advise,
+    check_box_format,
+    check_boxes,
+    drawn_sizes,
+    fitting_formats,
+)
 from .corpus import Corpus, Findings, as_dataset, mix
 from .layout import export_name
 from .options import DEFAULTS, ReadOptions
@@ -232,7 +239,7 @@ def _report(corpus: Corpus) -> None:
         (found.missing_photos, "missing photo", "left out"),
         (found.unreadable_photos, "unreadable photo", "left out"),
         (found.bad_rows, "bad row", "skipped"),
-        (found.clamped_rows, "row", f"clamped by more than {SLACK:g} pixels"),
+        (found.clamped_rows, "row", f"clamped by more than {OVERHANG_PIXELS:g} pixels"),
     ):
         if lines:
             _warn(corpus.name, lines, noun, outcome)

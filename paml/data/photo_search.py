@@ -18,7 +18,7 @@ PLAIN_FOLDERS = ("", "images", "photos")
 TOOLS_FOLDERS = ("JPEGImages", "Images", "img", "imgs", "data")
 LOCAL_FILE = re.compile(r".*/data/local-files/\?d=|[a-z][a-z\d]+://[^/]*/(?=([^?]*))")
 UPLOAD_PREFIX = re.compile(r"(?!(19|20)\d{6})[0-9a-f]{8}(-|__)")  # Label Studio's, and no date
-DEEPEST = 6  # folders of a moved photo's old path that are tried
+MAX_PATH_DEPTH = 6  # folders of a moved photo's old path that are tried
 
 
 def photo_folders(source: Source, split: str | None, images: Path | None) -> list[Path]:
@@ -111,7 +111,9 @@ class PhotoSearch:
             *folders, file = each.split("/")
             prefix = UPLOAD_PREFIX.match(file)
             has_moved = self.may_have_moved or url or name.startswith("/data/upload/")
-            starts = range(max(1, len(folders) - DEEPEST), len(folders) + 1) if has_moved else ()
+            starts = (
+                range(max(1, len(folders) - MAX_PATH_DEPTH), len(folders) + 1) if has_moved else ()
+            )
             for ending in [file, file[prefix.end() :]] if prefix else [file]:
                 spellings += ["/".join([*folders[start:], ending]) for start in (0, *starts)]
         return list(dict.fromkeys(spellings))

@@ -141,7 +141,7 @@ class Detection(Source):
                 yield row
         # A class with no box may be none at all: Roboflow lists one above all others.
         names = [*(name for name in self.declared if name in boxed), *sorted(boxed)]
-        self.classes = tuple(filter(None, dict.fromkeys(map(as_it_looks, names))))
+        self.classes = tuple(filter(None, dict.fromkeys(map(normalise_phrase, names))))
         alike: dict[str, str] = {}
         for name in self.classes:
             key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
@@ -189,7 +189,7 @@ class Collection(Source):
         return part if part.is_own_data and len({*part.splits()} & {*ORDER}) > 1 else self
 
 
-def as_it_looks(phrase: str) -> str:
+def normalise_phrase(phrase: str) -> str:
     """Drop only what nobody can see: outer and no-break spaces, and how accents are stored."""
     return unicodedata.normalize("NFC", phrase.replace("\xa0", " ").strip())
 
@@ -219,5 +219,5 @@ def reading(where: str) -> Iterator[None]:
         raise
     except MALFORMED as error:
         cause = f"no key or id {error}" if isinstance(error, KeyError) else f"malformed ({error})"
-        way_on = "Mend the file, or download it again."
-        raise PamlError(f"{shorten(where)}: {shorten(cause)}. {way_on}") from None
+        advice = "Mend the file, or download it again."
+        raise PamlError(f"{shorten(where)}: {shorten(cause)}. {advice}") from None

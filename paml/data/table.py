@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import limits
 from .boxes import Floats, Mask
-from .source import Row, as_it_looks
+from .source import Row, normalise_phrase
 
 NO_BOX = (math.nan,) * 4
 NO_SIZE = (math.nan,) * 2
@@ -48,7 +48,7 @@ def collect(rows: Iterable[Row]) -> Table:
             faults[index] = _printable(fault)
         image, phrase, box = ("", "", None) if fault else (row.image, row.phrase, row.box)
         photo_index.append(photos.setdefault(image, len(photos)))
-        phrases.append(as_it_looks(phrase))
+        phrases.append(normalise_phrase(phrase))
         sources.append(_printable(row.source))
         captions.append(row.caption)
         members.append(row.members)

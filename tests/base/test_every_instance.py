@@ -163,7 +163,8 @@ def test_label_writes_every_instance_and_reads_it_back(paml, ground, photo, tmp_
 def test_a_stored_label_run_goes_on(paml, tmp_path, monkeypatch, version):
     """Every release must pass this. Never write the stored files again."""
     monkeypatch.chdir(shutil.copytree(STORED / f"label-run-{version}", tmp_path / "run"))
-    monkeypatch.setattr("paml.apps.label.record.stamp", lambda _: [0, 0])  # git keeps no times
+    # Git keeps no times.
+    monkeypatch.setattr("paml.apps.label.record.size_and_mtime", lambda _: [0, 0])
     model, flags = ("format-1", []) if version == 1 else ("base-2", ["--all"])
     command = "label", "photos", *PHRASES, "--out", "labels.jsonl", "--model", STORED / model
     status, _, err = paml(*command, *flags)

@@ -71,7 +71,7 @@ def test_our_file_in_an_input_folder_is_spared_once_it_is_read_or_changed():
 def test_a_later_refusal_leaves_no_folder_or_lock():
     before = listing()
     with pytest.raises(PamlError, match="it holds far/c"), claim(["new/deep/a", "far"]) as claimed:
-        claimed.spare(["far/c.jpg"])
+        claimed.protect_inputs(["far/c.jpg"])
     assert listing() == before
 
 

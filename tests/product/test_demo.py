@@ -32,7 +32,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from paml import Captioner, Grounder, PamlError
 from paml.apps.demo import captions
-from paml.apps.demo.visits import Models
+from paml.apps.demo.backend import Models
 from paml.apps.drawing import draw_found, format_found
 from paml.captioning.noun_phrases import noun_phrases
 from paml.core.example import PHRASES, example_photo
@@ -239,13 +239,13 @@ def test_a_refused_or_hung_download_holds_up_neither_visitors_nor_sigterm(visit,
 
 
 def test_a_load_that_stalls_or_fails_gives_a_cause_with_no_path(monkeypatch, tmp_path):
-    monkeypatch.setattr(captions, "TICK", 0.01)
-    monkeypatch.setattr(captions, "PATIENCE", 0)
+    monkeypatch.setattr(captions, "REPORT_SECONDS", 0.01)
+    monkeypatch.setattr(captions, "STALL_SECONDS", 0)
     released = threading.Event()
     loader = captions.Captions(lambda: released.wait() and Captioner.load(tmp_path))
     with pytest.raises(PamlError, match="has stalled"):
         list(loader.load())
-    monkeypatch.setattr(captions, "PATIENCE", 600)
+    monkeypatch.setattr(captions, "STALL_SECONDS", 600)
     released.set()
     with pytest.raises(PamlError, match=r"^No caption: the captioner[^/]*$"):
         list(loader.load())

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageDraw
 
-from paml.apps import drawing, lettering
+from paml.apps import drawing, fonts
 from support import run_python
 
 PHOTO = Image.new("RGB", (400, 300))
@@ -80,7 +80,7 @@ def test_a_small_photo_is_enlarged_with_its_boxes():
 
 
 def test_only_a_script_that_the_font_lacks_gets_a_warning_and_only_one(caplog, monkeypatch):
-    monkeypatch.setattr(lettering, "_warned_scripts", set())
+    monkeypatch.setattr(fonts, "_warned_scripts", set())
     drawing.draw_found(PHOTO, [row("café cafe\u0301 Łódź phở"), row("рыжая кошка")], "ο σκύλος")
     assert not caplog.records
     for phrase in "a 犬", "a 猫", "a 犬":

@@ -163,7 +163,7 @@ def test_a_stored_video_run_goes_on(paml, tmp_path, monkeypatch):
     """Every release must pass this. Never write the stored files again."""
     monkeypatch.chdir(shutil.copytree(STORED / "label-video-3", tmp_path / "run"))
     for module in "record", "video_labeller":  # git keeps no times
-        monkeypatch.setattr(f"paml.apps.label.{module}.stamp", lambda _: [0, 0])
+        monkeypatch.setattr(f"paml.apps.label.{module}.size_and_mtime", lambda _: [0, 0])
     expected = rows_of(tmp_path / "run" / "boxes.jsonl")
     flags = "--out", "boxes.jsonl", "--model", STORED / "base-2", "--all"
     status, _, err = paml("label", "clip.mp4", *PHRASES, *flags)

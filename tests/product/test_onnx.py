@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.literal import Literal
 from paml import Grounder, PamlError
-from paml.apps.demo.visits import Models
+from paml.apps.demo.backend import Models
 from paml.apps.drawing import format_found
 from paml.core.example import example_photo
 from paml.core.models import save_model

@@ -5,8 +5,8 @@ from typing import Any
 import gradio as gr
 
 from ...core.errors import PamlError
+from .backend import Models, phrases_in
 from .uploads import ONLY_UPLOADS, is_upload
-from .visits import Models, phrases_in
 
 
 def add_api(models: Models) -> None:

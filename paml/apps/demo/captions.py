@@ -17,7 +17,7 @@ from ...core.errors import PamlError
 
 logger = logging.getLogger(__name__)
 
-TICK, PATIENCE = 0.5, 60  # seconds: between reports, and for a load that makes no progress
+REPORT_SECONDS, STALL_SECONDS = 0.5, 60
 
 
 class Captions:
@@ -40,11 +40,11 @@ class Captions:
         """Report progress until the captioner is ready. One that failed is tried again."""
         loading, arrived = self._start(), 0
         started = moved = time.monotonic()
-        while not wait([loading], TICK).done:
+        while not wait([loading], REPORT_SECONDS).done:
             now, size = time.monotonic(), _cached_bytes() - self._cached_before
             if size != arrived:
                 arrived, moved = size, now
-            if now - moved > PATIENCE:
+            if now - moved > STALL_SECONDS:
                 raise PamlError("The captioner's download has stalled. Press again to wait longer.")
             downloaded = f", {arrived / 1e6:,.0f} MB downloaded" if arrived > 0 else ""
             yield f"Loading the captioner: {now - started:.0f} s{downloaded}"

@@ -13,9 +13,9 @@ from fastapi import Depends
 from ...core.downloads import public_name
 from ...core.errors import PamlError, show
 from ...grounding.grounder import Grounder
+from .backend import Models
 from .page import Page
 from .uploads import own_upload_folder, refuse_other_files
-from .visits import Models
 
 LOOPBACK = "127.0.0.1"
 STOPS = ("SIGINT", "SIGTERM", "SIGHUP")

@@ -11,12 +11,12 @@ from ...captioning.noun_phrases import noun_phrases
 from ...core.errors import PamlError
 from ...core.example import PHRASES, example_photo
 from .api import add_api
+from .backend import MAX_PHRASES, NO_PHOTO, Models, Upload, with_phrases
 from .results import Result
 from .uploads import new_folder
-from .visits import MOST_PHRASES, NO_PHOTO, Models, Upload, with_phrases
 
 HOUR = 3600
-MOST_CAPTIONS = 8  # visitors who wait for one hold a thread each, of Gradio's 40
+MAX_CAPTION_JOBS = 8  # visitors who wait for one hold a thread each, of Gradio's 40
 HEADING = "# PAML\nSay what to look for, and get its bounding box."
 RESULT = "Result: x0, y0, x1, y1"
 SAVE = """file => {
@@ -64,7 +64,7 @@ class Page:
                 label="Phrases, one a line",
                 placeholder="the left dog\na red ball",
                 lines=3,
-                max_lines=MOST_PHRASES,
+                max_lines=MAX_PHRASES,
                 html_attributes=gr.InputHTMLAttributes(autocapitalize="none"),
             )
             self.switch = gr.Checkbox(
@@ -139,7 +139,7 @@ class Page:
             show_progress_on=self.picture,
             api_visibility="private",
         )
-        waiting = QUIET | dict[str, Any](concurrency_limit=MOST_CAPTIONS, api_name="describe")
+        waiting = QUIET | dict[str, Any](concurrency_limit=MAX_CAPTION_JOBS, api_name="describe")
         self.describe.click(self._describe, self.visit, self.caption, **waiting).then(
             self._add_nouns, [self.visit, self.phrases], self.phrases, **QUIET
         )

@@ -9,7 +9,7 @@ from PIL import Image
 from ...processing.phrases import Grounded
 from ..drawing import draw_found
 
-LONGEST_JPEG = 65_500  # pixels
+MAX_JPEG_SIDE = 65_500  # pixels
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Result:
     found: Grounded
 
     def save_picture(self, photo: Image.Image, folder: Path) -> Path:
-        file = self._file(folder, "jpg" if max(self.size) <= LONGEST_JPEG else "png")
+        file = self._file(folder, "jpg" if max(self.size) <= MAX_JPEG_SIDE else "png")
         # A small photo is enlarged for its labels.
         draw_found(photo, self.found).resize(self.size).save(file, quality=95)
         return file

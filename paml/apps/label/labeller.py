@@ -17,7 +17,7 @@ from ...core.batching import batched, prefetch
 from ...core.digests import value_digest
 from ...core.downloads import public_name
 from ...core.errors import PamlError, show
-from ...core.files import stamp
+from ...core.files import size_and_mtime
 from ...core.ranks import Ranks
 from ...grounding.grounder import Crops, Grounder
 from ...processing.phrases import PhraseWarning
@@ -27,7 +27,7 @@ from .writers import WRITERS
 
 logger = logging.getLogger(__name__)
 
-DECODERS = 2  # threads
+DECODING_THREADS = 2
 
 
 class Summary(NamedTuple):
@@ -51,7 +51,8 @@ class Labeller:
         self.ground.tokenize(self.phrases)  # an empty phrase is refused before anything is written
         warnings.filterwarnings("ignore", category=PhraseWarning)  # and an odd one is told of once
         model, precision = value_digest(self.ground.identify()), self.ground.precision
-        job = Job(_way(self.out, self.source), self.phrases, model, precision, self.all_instances)
+        folder = _path_from(self.out, self.source)
+        job = Job(folder, self.phrases, model, precision, self.all_instances)
         self.progress = Progress(self.out, job)
 
     def begin(self) -> dict[str, Done]:
@@ -67,9 +68,10 @@ class Labeller:
         """Every process must call this. It returns once all are done."""
         batches = _batches(names, self.begin(), batch_size)
         already = len(names) - sum(map(len, batches))
-        tell_done(already, len(names), "photos")
+        log_resumed(already, len(names), "photos")
         with progress_bar("Labelling", "photos", len(names), already, self.ranks.is_main) as bar:
-            for batch, decoded in prefetch(self._decode, self.ranks.share(batches), DECODERS):
+            own_batches = self.ranks.share(batches)
+            for batch, decoded in prefetch(self._decode, own_batches, DECODING_THREADS):
                 self.add(decoded)
                 bar.update(min(len(batch) * self.ranks.count, len(names) - bar.n))
             self.ranks.gather([])
@@ -111,7 +113,7 @@ class Labeller:
         """Photos are made small here, so that the waiting ones take little memory."""
         decoded: list[tuple[Entry, Crops | None]] = []
         for name in names:
-            entry = Entry(name, stamp(path := self.source / name))
+            entry = Entry(name, size_and_mtime(path := self.source / name))
             try:
                 if name.encode(errors="replace").decode() != name:
                     raise PamlError(f"{str(path)!a}: its name is not valid Unicode")
@@ -122,7 +124,7 @@ class Labeller:
         return decoded
 
 
-def tell_done(already: int, total: int, unit: str) -> None:
+def log_resumed(already: int, total: int, unit: str) -> None:
     if already:
         logger.info("%s of %s %s are done already", f"{already:,}", f"{total:,}", unit)
 
@@ -150,7 +152,7 @@ def _batches(names: Sequence[str], done: Mapping[str, Done], size: int) -> list[
     return [*batched(new, size), *batched(again, size)]
 
 
-def _way(out: Path, folder: Path) -> str:
+def _path_from(out: Path, folder: Path) -> str:
     try:
         return Path(os.path.relpath(folder.resolve(), out.resolve().parent)).as_posix()
     except ValueError:  # another drive

@@ -18,7 +18,7 @@ from ...core.files import (
     failing_as,
     remove,
     remove_leftovers,
-    stamp,
+    size_and_mtime,
     write_json,
 )
 from ...core.journal import AppendLog, Place
@@ -49,7 +49,7 @@ class Job:
 
 
 class Entry(NamedTuple):
-    """One photo, or one frame. stamp: its file's size and time of change.
+    """One photo, or one frame, with the size and time of its file.
 
     found: x0, y0, x1, y1, the score and the phrase's number. Format 1 has no numbers, and one box
     for each phrase in turn.
@@ -57,7 +57,7 @@ class Entry(NamedTuple):
     """
 
     name: str
-    stamp: list[int]
+    size_and_mtime: list[int]
     size: Sequence[int] = ()
     found: Sequence[Sequence[float]] = ()
     fault: str | None = None
@@ -121,7 +121,8 @@ class Progress:
             if not (entry := self._whole(fields)):
                 continue
             file = source / entry.name if entry.time is None else source
-            if entry.stamp == stamp(file) and not (entry.fault and entry.name in done):
+            is_unchanged = entry.size_and_mtime == size_and_mtime(file)
+            if is_unchanged and not (entry.fault and entry.name in done):
                 done[entry.name] = Done(place, entry.fault)
         return done
 

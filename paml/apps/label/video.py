@@ -16,7 +16,7 @@ from PIL import Image
 
 from ...core.errors import PamlError
 from ...processing.photos import MAX_PIXELS, photo_size
-from .walking import A_PHOTO
+from .sources import NOT_A_VIDEO
 
 # FFmpeg goes by content, and a playlist under any name would have it open other files and URLs.
 # These formats hold their own frames.
@@ -82,7 +82,9 @@ class Video:
             raise PamlError(f"{self.path}: {error.strerror}") from None
         except av.FFmpegError:
             cause = f"truncated, damaged, or not a video in {KINDS}"
-            raise PamlError(f"{self.path}: {A_PHOTO if _is_photo(self.path) else cause}") from None
+            raise PamlError(
+                f"{self.path}: {NOT_A_VIDEO if _is_photo(self.path) else cause}"
+            ) from None
         with container:
             yield container
 
@@ -115,7 +117,7 @@ class Video:
 
     def _main_stream(self, container: InputContainer) -> av.VideoStream:
         if container.metadata.get("major_brand") in PHOTO_BRANDS:
-            raise PamlError(f"{self.path}: {A_PHOTO}")
+            raise PamlError(f"{self.path}: {NOT_A_VIDEO}")
         if all(each.type in ("data", "unknown") for each in container.streams):  # a cut header
             raise self._damaged()
         stream = container.streams.best("video")

@@ -20,11 +20,11 @@ from .video import Frame, Video
 
 logger = logging.getLogger(__name__)
 
-TICK = Fraction(1, 90_000)  # of a second
+TIME_BASE = Fraction(1, 90_000)  # of a second
 # Without B-frames, a packet comes out in its frame's turn, and can be given that one's duration.
 ENCODING = {"preset": "veryfast", "crf": "20", "bf": "0"}
 MUXING = {"movflags": "+faststart", "strict": "unofficial"}  # the latter for MP3 under 16 kHz
-SOUNDS = ("aac", "mp3", "ac3", "eac3", "opus", "flac", "alac")  # which MP4 holds as they are
+AUDIO_CODECS = ("aac", "mp3", "ac3", "eac3", "opus", "flac", "alac")  # which MP4 holds as they are
 
 
 def write_copy(video: Video, labels: Labels, every: int, path: Path) -> None:
@@ -41,7 +41,7 @@ def _encode(video: Video, labels: Labels, every: int, path: Path) -> None:
         av.open(f"file:{path}", "w", "mp4", MUXING) as copy,
         closing(_drawn(video, labels, every)) as drawn,
     ):
-        stream = copy.add_stream("libx264", video.rate, ENCODING, time_base=TICK)
+        stream = copy.add_stream("libx264", video.rate, ENCODING, time_base=TIME_BASE)
         stream.colorspace, stream.color_range = Colorspace.ITU709, ColorRange.MPEG
         stream.color_primaries, stream.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
         sound = _sound(video, source, copy)
@@ -57,8 +57,8 @@ def _encode(video: Video, labels: Labels, every: int, path: Path) -> None:
             if frame.number == 0:
                 stream.width, stream.height = (side + side % 2 for side in picture.size)
             encoded = _as_frame(picture, stream.width, stream.height)
-            encoded.pts = ticks = max(round(frame.time / TICK), ticks + 1)
-            encoded.time_base, durations[ticks] = TICK, round(frame.duration / TICK)
+            encoded.pts = ticks = max(round(frame.time / TIME_BASE), ticks + 1)
+            encoded.time_base, durations[ticks] = TIME_BASE, round(frame.duration / TIME_BASE)
             encode(encoded)
             while waiting and waiting[0] <= frame.time:
                 copy.mux(waiting[1])
@@ -98,7 +98,7 @@ def _sound(
 ) -> Iterator[tuple[Fraction, av.Packet]]:
     """Add a stream to the copy, and yield the packets for it, each with its time."""
     usable = (s for s in source.streams.audio if s.codec_context and s.sample_rate)
-    if not (sound := next((s for s in usable if s.codec.canonical_name in SOUNDS), None)):
+    if not (sound := next((s for s in usable if s.codec.canonical_name in AUDIO_CODECS), None)):
         if source.streams.audio:
             logger.warning(
                 "%s: MP4 cannot hold its sound as it is, so the copy is silent", video.path

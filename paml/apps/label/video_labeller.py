@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...core.batching import batched, prefetch
 from ...core.errors import PamlError
-from ...core.files import stamp
+from ...core.files import size_and_mtime
 from ...grounding.grounder import Crops
-from .labeller import DECODERS, Labeller, Summary, progress_bar, tell_done
+from .labeller import DECODING_THREADS, Labeller, Summary, log_resumed, progress_bar
 from .record import Done, Entry
 from .video import Frame, Video
 from .video_copy import write_copy
@@ -20,7 +20,7 @@ class VideoLabeller:
 
     def __init__(self, labeller: Labeller, video: Video, every: int) -> None:
         self.labeller, self.video, self.every = labeller, video, every
-        self.stamp = stamp(video.path)
+        self.size_and_mtime = size_and_mtime(video.path)
         self.num_frames = 0  # to label, which only decoding them all can tell
 
     def label(self, batch_size: int) -> None:
@@ -28,10 +28,10 @@ class VideoLabeller:
         ranks, done = self.labeller.ranks, self.labeller.begin()
         already = sum(int(number) % self.every == 0 for number in done)
         expected = max(math.ceil(self.video.expected_frames / self.every), already)
-        tell_done(already, expected, "frames")
+        log_resumed(already, expected, "frames")
         with progress_bar("Labelling", "frames", expected, already, ranks.is_main) as bar:
             with ranks.stopping_together():
-                cropped = prefetch(self._crop, self._share(done, batch_size), DECODERS)
+                cropped = prefetch(self._crop, self._share(done, batch_size), DECODING_THREADS)
                 for batch in batched((pair for _, pair in cropped), batch_size):
                     self.labeller.add(batch)
                     bar.update(len(batch) * ranks.count)
@@ -62,5 +62,5 @@ class VideoLabeller:
 
     def _crop(self, frame: Frame) -> tuple[Entry, Crops]:
         photo, time = self.video.photo(frame), round(float(frame.time), 6)
-        entry = Entry(str(frame.number), self.stamp, photo.size, time=time)
+        entry = Entry(str(frame.number), self.size_and_mtime, photo.size, time=time)
         return entry, self.labeller.ground.crop(photo)

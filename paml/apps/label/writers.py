@@ -15,10 +15,10 @@ from ...processing.photos import is_plain, load_photo
 from .label_studio import write_config, write_tasks
 from .labels import Labels, write_list
 from .record import Entry
-from .walking import YOLO_MARK
+from .sources import YOLO_MARK
 
 PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png")  # which every YOLO tool reads
-LONGEST_STEM = 200  # bytes
+MAX_STEM_BYTES = 200
 
 
 def write_jsonl(labels: Labels, path: Path) -> int:
@@ -114,7 +114,7 @@ def _write_list(file: TextIO, name: str, items: Iterable[Any]) -> int:
 
 def _flat(name: str) -> str:
     stem = str(PurePosixPath(name).with_suffix("")).replace("/", "_")
-    return stem.encode()[-LONGEST_STEM:].decode(errors="ignore").lstrip(".")
+    return stem.encode()[-MAX_STEM_BYTES:].decode(errors="ignore").lstrip(".")
 
 
 def _place_photo(photo: Path, folder: Path, stem: str) -> None:

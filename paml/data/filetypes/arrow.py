@@ -13,7 +13,7 @@ from ...core.errors import PamlError
 from ...core.files import atomic_write, cache_dir
 from .records import Record, Records
 
-BATCH = 256  # rows: few enough to hold when each has a photo
+BATCH_SIZE = 256  # rows: few enough to hold when each has a photo
 
 
 def read_parquet(shards: Sequence[Path]) -> Records:
@@ -21,7 +21,7 @@ def read_parquet(shards: Sequence[Path]) -> Records:
         for path in shards:
             try:
                 with parquet.ParquetFile(path) as file:
-                    yield from batch_records(file.iter_batches(BATCH), path.name)
+                    yield from batch_records(file.iter_batches(BATCH_SIZE), path.name)
             except (pa.ArrowException, OSError) as error:
                 raise PamlError(
                     f"{path.name}: a damaged Parquet file ({error}). Write or download it again."

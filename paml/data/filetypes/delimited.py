@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 
 from ...core.errors import PamlError
-from .grids import ROWS_ABOVE_HEADER, Header, Headings, column_names
+from .headers import ROWS_ABOVE_HEADER, Header, Headings, column_names
 from .records import Record, Records
 from .text import TextFile
 

@@ -15,12 +15,12 @@ from .text import TextFile
 START = re.compile(r"""\s*(\{|\[\s*([{\["\d\]]|$))""")
 # JSON below stray text goes to the parser too, so that it names the stray line.
 LATER_START = re.compile(r"""\{\s*("\w|$)|\[\s*(\{|$)""")
-LINES_SEEN = 50
+LINES_PROBED = 50
 
 
 def is_json(text: TextFile) -> bool:
     with text.open() as file:
-        starts = islice(filter(str.strip, iter(lambda: file.readline(4096), "")), LINES_SEEN)
+        starts = islice(filter(str.strip, iter(lambda: file.readline(4096), "")), LINES_PROBED)
         return bool(START.match(next(starts, ""))) or any(map(LATER_START.match, starts))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from ...core.errors import PamlError
 from .. import limits
 from ..splits import split_of_folder
-from .grids import ROWS_ABOVE_HEADER, Headings, Line, column_names
+from .headers import ROWS_ABOVE_HEADER, Headings, Line, column_names
 from .records import Record, Records
 
 LAST_ROW = 1_048_576  # of Excel's own

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core.errors import PamlError
-from ..filetypes.grids import Headings
+from ..filetypes.headers import Headings
 from ..filetypes.pickles import is_pickle, load_plain
 from ..filetypes.records import Records
 from ..filetypes.text import TextFile

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...core.errors import PamlError
-from ..boxes import around, corners, ellipse_corners, rotated
+from ..boxes import bounding_box, corners, ellipse_corners, rotated
 from ..catalogue import custom
 from ..filetypes.numbers import parse_number
 from ..filetypes.xml_trees import numbers_in, read_xml, root_tag, size_in
@@ -69,7 +69,7 @@ def _box(shape: Element) -> list[float] | None:
         return rotated(numbers_in(shape, "xtl", "ytl", "xbr", "ybr"), degrees)
     if shape.tag == "polygon":
         points = shape.attrib["points"].strip("; ").split(";")
-        return around([float(value) for value in point.split(",")] for point in points)
+        return bounding_box([float(value) for value in point.split(",")] for point in points)
     if shape.tag == "ellipse":
         return ellipse_corners(numbers_in(shape, "cx", "cy", "rx", "ry"), degrees)
     if shape.tag == "mask":

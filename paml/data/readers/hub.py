@@ -9,7 +9,7 @@ from pathlib import Path
 import datasets
 
 from ...core.errors import PamlError
-from ..filetypes.arrow import BATCH, batch_records
+from ..filetypes.arrow import BATCH_SIZE, batch_records
 from ..filetypes.records import Records
 from ..source import Collection, Source
 from . import USUAL_SUFFIXES, open_candidate, other_suffixes
@@ -66,7 +66,7 @@ def _open_rows(
     candidate: Candidate, rows: datasets.Dataset, name: str, origin: Path, home: Path
 ) -> Source:
     table = rows.with_format("arrow")  # which leaves photos undecoded
-    records = Records(name, origin, home, lambda: batch_records(table.iter(BATCH), name))
+    records = Records(name, origin, home, lambda: batch_records(table.iter(BATCH_SIZE), name))
     return open_candidate(candidate.with_table(records))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..boxes import around, as_numbers, ellipse_corners, rotated
+from ..boxes import as_numbers, bounding_box, ellipse_corners, rotated
 from ..catalogue import custom
 from ..filetypes.json_values import parse_json
 from ..filetypes.numbers import parse_number
@@ -149,12 +149,13 @@ def _box(region: Fields, size: tuple[float, float] | None) -> list[float] | None
         return [parse_number(region[key]) * unit for key, unit in zip(keys, scale, strict=True)]
 
     if "points" in region:
-        return [v / 100 for v in around(as_numbers(p, 2, "a point") for p in region["points"])]
+        points = (as_numbers(point, 2, "a point") for point in region["points"])
+        return [value / 100 for value in bounding_box(points)]
     if "radiusX" in region:
         box = ellipse_corners(pixels("x", "y", "radiusX", "radiusY"), degrees)
     elif "x" in region and ("height" in region or "rectanglelabels" in region):
         x, y, width, height = pixels("x", "y", "width", "height")  # negative if drawn backwards
-        box = rotated(around([(x, y), (x + width, y + height)]), degrees, (x, y))
+        box = rotated(bounding_box([(x, y), (x + width, y + height)]), degrees, (x, y))
     else:
         return None
     return [value / unit / 100 for value, unit in zip(box, scale, strict=True)]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..boxes import around, as_numbers, merge
+from ..boxes import as_numbers, bounding_box, merge
 from ..filetypes.arrow import photo_path
 from ..filetypes.json_values import parse_json
 from ..filetypes.text import TextFile, ascii_head
@@ -71,7 +71,7 @@ class LabelMe(PerPhoto):
         if kind == "circle":
             (x, y), radius = points[0], math.dist(*points)
             points = [[x - radius, y - radius], [x + radius, y + radius]]
-        row = Row(photo.image, shape["label"], around(points), where, photo.size)
+        row = Row(photo.image, shape["label"], bounding_box(points), where, photo.size)
         yield row._replace(is_background=row.phrase == "__ignore__")
 
 

@@ -21,7 +21,7 @@ from .columns import Columns, Renamed, find_box, find_columns, plain, rename
 
 YES = ("true", "yes", "1", "1.0")
 BLANK: tuple[Any, ...] = (None, "", [], "[]")
-ROWS_SEEN = 100
+ROWS_PROBED = 100
 INNERMOST_LIST = re.compile(r"[\[(]([^\[\]()]+)[\])]")
 LIST_AS_TEXT = re.compile(r"""\s*\[\s*["'].*\]\s*""", re.DOTALL)
 
@@ -133,7 +133,7 @@ class OwnData(Detection):
         """A bare `width` and `height` are the photo's, unless they follow the boxes."""
         are_extents = []
         sizes: dict[str, set[tuple[float, ...]]] = {}
-        for fields, columns in islice(self._sound_records(), ROWS_SEEN):
+        for fields, columns in islice(self._sound_records(), ROWS_PROBED):
             if columns.size and plain(columns.size[0]) != "width":
                 return True
             with suppress(*MALFORMED):  # `rows` names it

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element
 
-from ..boxes import around, centred_corners, rotated
+from ..boxes import bounding_box, centred_corners, rotated
 from ..filetypes.numbers import parse_number
 from ..filetypes.text import TextFile
 from ..filetypes.xml_trees import numbers_in, read_xml, root_tag, size_in
@@ -92,7 +92,7 @@ def _box(thing: Element) -> list[float]:
         *box, angle = numbers_in(sides, "cx", "cy", "w", "h", "angle")
         return rotated(centred_corners(box), math.degrees(angle))
     if points := thing.findall("polygon/pt"):  # of the first LabelMe, on the web
-        return around(numbers_in(point, "x", "y") for point in points)
+        return bounding_box(numbers_in(point, "x", "y") for point in points)
     raise KeyError("bndbox")
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from ...core.errors import PamlError
-from ..boxes import around, centred_corners, check_fractions
+from ..boxes import bounding_box, centred_corners, check_fractions
 from ..catalogue import custom
 from ..filetypes.numbers import parse_number
 from ..filetypes.text import TextFile
@@ -100,7 +100,7 @@ def _row(where: str, manifest: Manifest, photo: str, line: str) -> Iterator[Row]
     if len(values) < 6 or "kpt_shape" in manifest.settings or _are_keypoints(values[4:]):
         box = centred_corners(values[:4])
     else:  # a polygon or an oriented box, and perhaps a confidence
-        box = around(zip(values[::2], values[1::2], strict=False))
+        box = bounding_box(zip(values[::2], values[1::2], strict=False))
     yield Row(photo, manifest.names[int(number)], check_fractions(box), where)
 
 

@@ -38,12 +38,12 @@ def evaluate(job: EvaluationJob) -> Evaluation:
         if job.misses or job.predictions:
             raise PamlError("--misses and --predictions are for one box a phrase. Leave out --all.")
         truth = load_detection_truth(job.data, job.split, job.read_options)
-        job.claim.spare([*truth.corpus.files, *truth.photos])
+        job.claim.protect_inputs([*truth.corpus.files, *truth.photos])
         evaluator = make_evaluator()
         return Evaluation(evaluator.detect(truth), evaluator)
 
     targets = load_targets(job.data, job.split, job.read_options)
-    job.claim.spare([*targets.corpus.files, *targets.corpus.photos])
+    job.claim.protect_inputs([*targets.corpus.files, *targets.corpus.photos])
     if job.predictions:
         boxes_xyxy = read_predictions(job.predictions, targets, job.read_options.encoding)
         return Evaluation(BoxAnswers(targets, boxes_xyxy), None)

@@ -14,7 +14,7 @@ from ...core.errors import PamlError
 from ...core.progress import plural
 from ...core.records import naming_damage
 from ...data.boxes import to_xyxy
-from ...data.checks import FAR, MEANINGS, are_fractions, show_box
+from ...data.checks import MEANINGS, MISFIT_FRACTION, are_fractions, show_box
 from ...data.filetypes.records import Record, Records
 from ...data.readers import recognise
 from ...data.readers.columns import find_columns
@@ -197,7 +197,7 @@ def _doubt(
 def _share_outside(boxes_xyxy: np.ndarray, sizes: np.ndarray) -> float:
     limits = np.tile(sizes, 2)
     overhang = np.abs(boxes_xyxy - boxes_xyxy.clip(0, limits))
-    return float((overhang > FAR * limits).any(axis=1).mean())
+    return float((overhang > MISFIT_FRACTION * limits).any(axis=1).mean())
 
 
 def _advice(layout: str) -> str:

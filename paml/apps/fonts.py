@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 Font = ImageFont.FreeTypeFont
 
-LONGEST = 200  # characters of a label that are worth measuring
+MAX_CHARACTERS = 200  # characters of a label that are worth measuring
 NO_CHARACTER = "\uffff"  # every font draws this as its missing-glyph box
 _warned_scripts: set[str] = set()
 
@@ -32,10 +32,10 @@ def missing_glyphs(text: str) -> str:
 def shorten(text: str, font: Font, width: float, ending: str = "") -> str:
     """Cut the text until it fits before its ending. With no room even for that, return nothing."""
     text = _one_line(text)
-    _warn_of_missing(text[:LONGEST])
-    if len(text) <= LONGEST and font.getlength(text + ending) <= width:
+    _warn_of_missing(text[:MAX_CHARACTERS])
+    if len(text) <= MAX_CHARACTERS and font.getlength(text + ending) <= width:
         return (text + ending).strip()
-    shorter = [f"{text[:end].rstrip()}…{ending}" for end in range(min(len(text), LONGEST))]
+    shorter = [f"{text[:end].rstrip()}…{ending}" for end in range(min(len(text), MAX_CHARACTERS))]
     fitting = bisect.bisect(shorter, width, key=font.getlength)
     return shorter[fitting - 1] if fitting else ""
 

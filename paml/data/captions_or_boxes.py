@@ -11,7 +11,7 @@ from .readers.columns import plain
 from .readers.own import OwnData
 from .source import Source, reading
 
-ROWS_SEEN = 100
+ROWS_PROBED = 100
 LIKE_A_BOX = re.compile(r".*(box|rect$|coord|region|polygon).*|c?[xy](\d|min|max)?|left|top")
 
 
@@ -30,7 +30,7 @@ def _with_sound_rows(data: str | Path, unit: str, options: ReadOptions) -> Sourc
         whole = recognise(data, unit, options.encoding, options.columns)
         with reading(whole.identity.name):
             source, split = whole.narrow(next(iter(whole.splits()), None))
-            is_sound = any(not row.fault for row in islice(source.rows(split), ROWS_SEEN))
+            is_sound = any(not row.fault for row in islice(source.rows(split), ROWS_PROBED))
     except PamlError:
         return None
     return source if is_sound else None

@@ -11,7 +11,7 @@ from ...data.layout import PHOTO_SUFFIXES
 logger = logging.getLogger(__name__)
 
 YOLO_MARK = ".labelled-by-paml"  # in a folder whose photos are only copies of others
-A_PHOTO = "this is a photo. Name its folder, or use `paml ground`."
+NOT_A_VIDEO = "this is a photo. Name its folder, or use `paml ground`."
 
 
 def is_video(source: Path) -> bool:
@@ -22,7 +22,7 @@ def is_video(source: Path) -> bool:
         cause = "not a folder or a file" if source.exists() else "no such folder or video"
         raise PamlError(f"{source}: {cause}. Name a folder of photos, or a video file.")
     if source.suffix.lower() in PHOTO_SUFFIXES:
-        raise PamlError(f"{source}: {A_PHOTO}")
+        raise PamlError(f"{source}: {NOT_A_VIDEO}")
     if source.name.encode(errors="replace").decode() != source.name:
         raise PamlError(f"{str(source)!a}: its name is not valid Unicode")
     return True

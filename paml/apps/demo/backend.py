@@ -21,8 +21,8 @@ from ..explain.maps import heat_map, relevance, shrunk, spread, stretched
 from .captions import Captions
 from .results import Result
 
-SHOWN = 1000  # pixels along the picture's long edge
-MOST_PHRASES = 12
+PICTURE_LONG_EDGE = 1000  # pixels along the picture's long edge
+MAX_PHRASES = 12
 NO_PHOTO = "Choose a photo first."
 
 
@@ -94,7 +94,7 @@ class Models:
                 upload = None
                 # The model reads the file too, as it does in `paml ground`.
                 photo, encoded = self.open(path), self.open(path, self.ground.encode)
-                upload = Upload(path, photo.size, shrunk(photo, SHOWN), encoded)
+                upload = Upload(path, photo.size, shrunk(photo, PICTURE_LONG_EDGE), encoded)
             if not (phrases := phrases_in(text)):
                 return View("Now type what to look for.", False, upload, upload.shown)
             threshold = self.ground.choose_threshold(threshold, all_instances)
@@ -145,8 +145,8 @@ class Models:
     @contextmanager
     def _grounding(self, phrases: list[str]) -> Iterator[list[str]]:
         """A turn with the model. After it, the list holds the warnings about the phrases."""
-        if len(phrases) > MOST_PHRASES:
-            raise PamlError(f"That is {len(phrases)} phrases. The demo takes {MOST_PHRASES}.")
+        if len(phrases) > MAX_PHRASES:
+            raise PamlError(f"That is {len(phrases)} phrases. The demo takes {MAX_PHRASES}.")
         notes: list[str] = []
         with self._turn, warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", PhraseWarning)
@@ -163,4 +163,4 @@ def with_phrases(text: str | None, more: Sequence[str]) -> str:
     typed = phrases_in(text)
     known = {phrase.strip().lower() for phrase in typed}
     new = [phrase for phrase in more if phrase.lower() not in known]
-    return "\n".join(typed + new[: max(0, MOST_PHRASES - len(typed))])
+    return "\n".join(typed + new[: max(0, MAX_PHRASES - len(typed))])
