@@ -1,15 +1,15 @@
 """Checks on the files of a model's folder, so that a fault names its file. They need no torch."""
 
-import math
-import reprlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from msgspec import Meta
 from safetensors import safe_open
 
 from .files import read_json
+from .records import Count, Finite, Positive, PositiveInt, check_type
 
 PROCESSOR_FILE = "processor_config.json"
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
@@ -18,6 +18,18 @@ READ_BY_TRANSFORMERS = (
     *("generation_config.json", "model.safetensors.index.json"),
 )
 IMAGE_SETTINGS = ("image_size", "do_pad", "image_mean", "image_std")
+PROCESSOR_TYPES = {
+    "image_size": PositiveInt,
+    "image_sizes": list[PositiveInt] | None,
+    "image_mean": tuple[Finite, Finite, Finite],
+    "image_std": tuple[Positive, Positive, Positive],
+    "instance_threshold": Annotated[float, Meta(ge=0, le=1)] | None,
+    "do_pad": bool,
+    "add_separator": bool,
+    "max_length": PositiveInt,
+    "max_tag_length": Count,
+    "max_regions": Count,
+}
 
 
 @contextmanager
@@ -67,40 +79,8 @@ def read_processor_settings(folder: Path, own: Iterable[str]) -> dict[str, Any]:
     """`own`: the settings that this kind of processor has beside its image processor."""
     settings = read_settings(folder / PROCESSOR_FILE)
     with blaming(PROCESSOR_FILE):
-        if not isinstance(images := settings["image_processor"], dict):
-            raise ValueError("image_processor is not a JSON object")
+        check_type("image_processor", images := settings["image_processor"], dict)
         values = {name: images[name] for name in IMAGE_SETTINGS} | images
         for name, value in (values | {name: settings[name] for name in own}).items():
-            if name in FITS and not FITS[name](value):
-                raise ValueError(f"{name} cannot be {reprlib.repr(value)}")
+            check_type(name, value, PROCESSOR_TYPES.get(name, Any))
     return settings
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**31
-
-
-def _is_size(value: Any) -> bool:
-    return _is_count(value) and value > 0
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
-
-
-def _is_colour(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 3 and all(map(_is_number, value))
-
-
-FITS: dict[str, Callable[[Any], bool]] = {
-    "image_size": _is_size,
-    "image_sizes": lambda v: v is None or (isinstance(v, list) and all(map(_is_size, v))),
-    "image_mean": _is_colour,
-    "image_std": lambda v: _is_colour(v) and all(v),
-    "instance_threshold": lambda v: v is None or (_is_number(v) and 0 <= v <= 1),
-    "do_pad": lambda v: isinstance(v, bool),
-    "add_separator": lambda v: isinstance(v, bool),
-    "max_length": _is_size,
-    "max_tag_length": _is_count,
-    "max_regions": _is_count,
-}

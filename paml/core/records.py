@@ -1,13 +1,14 @@
 """Stored records: the version that each carries, and the types of their values."""
 
 import reprlib
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import msgspec
+from msgspec import Meta, ValidationError, convert
 from safetensors import SafetensorError
 
 from .errors import PamlError
@@ -18,11 +19,18 @@ MALFORMED = (
     SafetensorError,
 )
 
+Count = Annotated[int, Meta(ge=0, lt=2**32)]
+PositiveInt = Annotated[int, Meta(gt=0, lt=2**31)]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+NonNegative = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+Fraction = Annotated[float, Meta(ge=0, lt=1)]
+
 
 def check_type(name: str, value: Any, annotation: Any) -> None:
     try:
-        msgspec.convert(value, annotation)
-    except msgspec.ValidationError as error:
+        convert(value, annotation)
+    except ValidationError as error:
         raise ValueError(f"{name} cannot be {reprlib.repr(value)}: {error}") from None
 
 

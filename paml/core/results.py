@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from .errors import PamlError
 from .files import write_json
 from .locks import locked
 from .provenance import CUSTOM
-from .records import open_record
+from .records import check_fields, open_record
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,6 @@ class Result(ABC):
     """
 
     METRICS: ClassVar[dict[str, str]]  # names by field; the first tells a stored result's class
-    FORMAT: ClassVar[int] = 1  # the oldest format of the file that can hold it
 
     corpus_key: str
     corpus_name: str
@@ -77,10 +76,8 @@ def store_result(folder: Path, digest: str, result: Result, types: ResultTypes) 
         if (earlier := _read(path, digest, types)) is None:
             logger.warning("%s held results of other weights, which are dropped", path)
         results = {each.subject(): each for each in [*(earlier or []), result]}.values()
-        version = max(each.FORMAT for each in results)
-        write_json(
-            path, {"format_version": version, "weights": digest, "results": [*map(asdict, results)]}
-        )
+        record = {"weights": digest, "results": [*map(asdict, results)]}
+        write_json(path, {"format_version": FORMAT_VERSION, **record})
 
 
 def _read(path: Path, digest: str, types: ResultTypes) -> list[Result] | None:
@@ -95,14 +92,6 @@ def _read(path: Path, digest: str, types: ResultTypes) -> list[Result] | None:
 
 def _parse(record: dict[str, Any], types: ResultTypes) -> Result:
     kind = next((kind for kind in types if next(iter(kind.METRICS)) in record), types[0])
-    result = kind(**record)
-    for field in fields(result):
-        value = getattr(result, field.name)
-        is_number = field.type in (int, float) or (field.type == float | None and value is not None)
-        if is_number and type(value) not in (int, float):
-            raise ValueError(f"{field.name} is not a number")
-        is_text = field.type is str or (field.type == str | None and value is not None)
-        if is_text and not isinstance(value, str):
-            raise ValueError(f"{field.name} is not text")
+    check_fields(result := kind(**record))
     result.report()  # which fails on tables and intervals of another shape
     return result

@@ -61,7 +61,6 @@ class DetectionResult(Result):
     """
 
     METRICS: ClassVar = {"ap": "AP", "ap50": "AP50"}
-    FORMAT = 2
 
     photos: int
     ap: float

@@ -1,25 +1,16 @@
 """A run's settings: a class for each task. This imports nothing heavy, since --help reads it."""
 
 import difflib
-import sys
 import tomllib
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
-
-from msgspec import Meta
+from typing import Any, ClassVar
 
 from ..core.errors import PamlError
-from ..core.records import check_fields
+from ..core.records import Count, Fraction, NonNegative, Positive, PositiveInt, check_fields
 
 RECIPES = Path(__file__).parent / "recipes"
 SCHEDULES = ("cosine", "linear", "step")
-
-Count = Annotated[int, Meta(ge=0)]
-PositiveInt = Annotated[int, Meta(gt=0)]
-NonNegative = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
-Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
-Fraction = Annotated[float, Meta(ge=0, lt=1)]
 
 
 def _flag(default: Any, meaning: str) -> Any:

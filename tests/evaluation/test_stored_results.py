@@ -1,6 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
@@ -76,6 +76,20 @@ def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, text, mess
         with pytest.raises(PamlError, match=f"{RESULTS_FILE}.*{message}"):
             stored(tmp_path, *results)
     assert (tmp_path / RESULTS_FILE).read_text() == text
+
+
+def test_an_old_file_is_read_and_written_again_in_the_newest_format(tmp_path):
+    path = tmp_path / RESULTS_FILE
+    old = {"format_version": 1, "weights": "weights", "results": [asdict(WHOLE)]}
+    path.write_text(json.dumps(old))
+    assert stored(tmp_path, OWN) == [WHOLE, OWN]
+    assert json.loads(path.read_text())["format_version"] == 2
+
+
+def test_a_wrong_value_is_named_with_its_cause(tmp_path):
+    store_result(tmp_path, "weights", replace(WHOLE, accuracy="high"), RESULT_TYPES)
+    with pytest.raises(PamlError, match=f"{RESULTS_FILE}.*accuracy cannot be 'high': .*float"):
+        stored(tmp_path)
 
 
 def test_results_that_are_stored_at_once_are_all_kept(tmp_path):
