@@ -1,7 +1,7 @@
 """Keep what a person wrote in a card, or chose for it, when the rest of it is written again.
 
-The generated text lies between two comments. The first holds a seal, which shows whether that text
-or the generated metadata has been changed since.
+The generated text lies between two comments. The first holds a checksum, which shows whether that
+text or the generated metadata has been changed since.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ GENERATED = (
 
 START = "<!-- PAML writes from here. Put your own text above this line or below the last. {} -->"
 END = "<!-- PAML writes up to here. -->"
-SEALED = re.compile(rf"^{START.format('(.{12})')}$(.*?)^{END}$", re.DOTALL | re.MULTILINE)
+GENERATED_TEXT = re.compile(rf"^{START.format('(.{12})')}$(.*?)^{END}$", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -57,20 +57,20 @@ class Edits:
         own = {key: value for key, value in metadata.items() if (key, value) not in ours}
         if sample is None:
             own.pop(SAMPLE_WEIGHTS, None)
-        sealed = SEALED.search(text)
-        if sealed is None and "<!-- PAML writes" not in text:
+        found = GENERATED_TEXT.search(text)
+        if found is None and "<!-- PAML writes" not in text:
             if generated:
                 keys = ", ".join(generated)
                 warnings.warn(f"{source}: the new card has its own {keys}", stacklevel=2)
             return cls(own, text.strip(), sample=sample)
-        if sealed is None or sealed[1] != _seal(generated, sealed[2]):
+        if found is None or found[1] != _checksum(generated, found[2]):
             keys = "settings for the Space" if "sdk" in generated else "base_model or model-index"
             raise PamlError(
                 f"{source}: the part that PAML writes, or its {keys}, was "
                 "edited, and that would be lost. Move your text outside the two 'PAML writes' "
                 "comments, delete them and all between them, and run this again."
             )
-        return cls(own, text[: sealed.start()].strip(), text[sealed.end() :].strip(), sample)
+        return cls(own, text[: found.start()].strip(), text[found.end() :].strip(), sample)
 
     @property
     def data_name(self) -> str | None:
@@ -128,12 +128,12 @@ class Edits:
 def compose(generated: dict[str, Any], text: str, edits: Edits, defaults: dict[str, Any]) -> str:
     """Return a whole card. `generated` holds the metadata that `GENERATED` names."""
     header = CardData(**defaults | edits.metadata | generated).to_yaml()
-    parts = [edits.above, START.format(_seal(generated, text)), text.strip(), END, edits.below]
+    parts = [edits.above, START.format(_checksum(generated, text)), text.strip(), END, edits.below]
     return "\n\n".join([f"---\n{header}\n---", *filter(None, parts)]) + "\n"
 
 
 def _parse(content: bytes, source: str) -> tuple[dict[str, Any], str]:
-    """Not with `ModelCard`, which rewrites the model-index that the seal covers."""
+    """Not with `ModelCard`, which rewrites the model-index that the checksum covers."""
     try:
         card = RepoCard(content.decode("utf-8-sig").replace("\r\n", "\n"))
     except (ValueError, TypeError, yaml.YAMLError) as error:
@@ -141,7 +141,7 @@ def _parse(content: bytes, source: str) -> tuple[dict[str, Any], str]:
     return card.data.to_dict(), card.text
 
 
-def _seal(generated: dict[str, Any], text: str) -> str:
+def _checksum(generated: dict[str, Any], text: str) -> str:
     """Spacing and YAML's style do not count, since editors change them."""
     content = json.dumps([generated, text.split()], sort_keys=True, default=str)
     return hashlib.sha256(content.encode()).hexdigest()[:12]

@@ -29,7 +29,7 @@ from .export import write_export
 
 logger = logging.getLogger(__name__)
 
-STRANGER = """
+PROBE_SCRIPT = """
 import json, runpy, sys
 sys.modules.update(paml=None, modeling_paml=None)  # None bars an import
 print(json.dumps(runpy.run_path(sys.argv[1])["exported"](*sys.argv[2:])))
@@ -65,17 +65,17 @@ def stage_model(
         raise PamlError(f"{model}: its output is not numbers, so it is damaged")
 
     logger.info("Loading the export in a clean process")
-    found = _run_as_stranger(model, str(probe.__file__), folder, photo)
+    found = _run_in_clean_process(model, str(probe.__file__), folder, photo)
     if not (gap := np.abs(np.subtract(found, expected)).max()) <= TOLERANCE:
         raise PamlError(f"{model}: in a clean process its {probe.MOVED.format(gap)}")
     return folder
 
 
-def _run_as_stranger(model: str, probe: str, folder: Path, photo: Path) -> Any:
+def _run_in_clean_process(model: str, probe: str, folder: Path, photo: Path) -> Any:
     home = photo.parent / "huggingface"
     apart = {"HF_HOME": str(home), "HF_MODULES_CACHE": str(home / "modules"), "HF_HUB_OFFLINE": "1"}
     process = subprocess.run(
-        [sys.executable, "-P", "-c", STRANGER, probe, str(folder), str(photo)],
+        [sys.executable, "-P", "-c", PROBE_SCRIPT, probe, str(folder), str(photo)],
         env=os.environ | apart,
         stdin=subprocess.DEVNULL,
         capture_output=True,

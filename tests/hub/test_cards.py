@@ -126,7 +126,7 @@ def test_edits_around_the_generated_part_survive_new_results(model, export, tmp_
     assert again.data.eval_results and again.text.count("## Limits") == 1
 
 
-def test_a_card_of_the_first_release_is_recognised_by_its_seal():
+def test_a_card_of_the_first_release_is_recognised_by_its_checksum():
     """Every release must pass this. Never write the stored card again."""
     card = (ROOT / "tests" / "stored" / "card-1.md").read_bytes()
     edited = card.replace(b"language:", b"license: mit\nlanguage:") + b"Ask Ada."

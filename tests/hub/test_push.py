@@ -21,7 +21,7 @@ from paml.hub import staging
 from support import free_port, run_python, squares, tiny_model, tiny_processor
 
 REPO_ID = "ada/finder"
-CLEAN_PROCESS = staging._run_as_stranger
+CLEAN_PROCESS = staging._run_in_clean_process
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client's own
 
@@ -71,7 +71,7 @@ def push(model, monkeypatch, capsys):
         status = push_to_hub.main([str(model), repo_id, *options])
         return status, *capsys.readouterr()
 
-    monkeypatch.setattr(staging, "_run_as_stranger", ground_here)
+    monkeypatch.setattr(staging, "_run_in_clean_process", ground_here)
     return run
 
 
@@ -217,19 +217,19 @@ def test_choices_for_the_card_last_until_they_are_changed(push, hub, model, tmp_
 
 
 def test_a_push_holds_its_repository_and_leaves_no_files_however_it_ends(push, hub, monkeypatch):
-    uploads, ground, second = cache_dir() / "uploads", staging._run_as_stranger, []
+    uploads, ground, second = cache_dir() / "uploads", staging._run_in_clean_process, []
 
     def stop_meanwhile(*_):
         second.append(push())
         signal.raise_signal(signal.SIGTERM)
 
     (uploads / "ada--finder" / "model").mkdir(parents=True)  # as a killed push leaves it
-    monkeypatch.setattr(staging, "_run_as_stranger", stop_meanwhile)
+    monkeypatch.setattr(staging, "_run_in_clean_process", stop_meanwhile)
     with pytest.raises(SystemExit):
         push()
     assert "another process is writing it" in failure(*second)
     assert not hub.repos and not list(uploads.glob("*"))
-    monkeypatch.setattr(staging, "_run_as_stranger", ground)
+    monkeypatch.setattr(staging, "_run_in_clean_process", ground)
     assert push()[0] == 0 and not list(uploads.glob("*"))
 
 
@@ -252,13 +252,13 @@ def test_an_edit_inside_the_hubs_generated_text_stops_the_push(push, hub):
 
 def test_a_change_on_the_hub_during_the_push_is_not_overwritten(push, hub, monkeypatch):
     repo = hub.repos[REPO_ID] = Repo()
-    ground = staging._run_as_stranger
+    ground = staging._run_in_clean_process
 
     def edit_meanwhile(*arguments):
         repo.edit({"README.md": b"Just written."})
         return ground(*arguments)
 
-    monkeypatch.setattr(staging, "_run_as_stranger", edit_meanwhile)
+    monkeypatch.setattr(staging, "_run_in_clean_process", edit_meanwhile)
     assert "changed on the Hub while this ran" in failure(push())
     assert repo.files()["README.md"] == b"Just written."
 
@@ -319,7 +319,7 @@ def test_an_export_that_needs_this_package_is_not_uploaded(push, hub, monkeypatc
 
     monkeypatch.setenv("PYTHONPATH", str(Path(staging.__file__).parents[2]))
     monkeypatch.setattr("paml.hub.export.save_model", save_with_an_import)
-    monkeypatch.setattr(staging, "_run_as_stranger", CLEAN_PROCESS)
+    monkeypatch.setattr(staging, "_run_in_clean_process", CLEAN_PROCESS)
     assert "does not load in a clean process (ModuleNotFoundError" in failure(push())
     assert not hub.repos
 
