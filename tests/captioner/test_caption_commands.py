@@ -66,6 +66,18 @@ def test_captions_come_in_order_as_text_and_as_json(paml, tiny_captioner_folder,
     assert paml("caption", photos[0], "--model", tiny_captioner_folder)[1] == f"{expected[0]}\n"
 
 
+def test_beams_sets_the_width_of_the_search(paml, tiny_captioner_folder, data, monkeypatch):
+    seen, generate = [], type(Captioner.load(tiny_captioner_folder).model).generate
+
+    def spy(model, **options):
+        seen.append(options["num_beams"])
+        return generate(model, **options)
+
+    monkeypatch.setattr(f"{generate.__module__}.{generate.__qualname__}", spy)
+    paml("caption", data.parent / "0.png", "--model", tiny_captioner_folder, "--beams", 2)
+    assert seen == [2]
+
+
 def test_precomputed_regions_serve_caption_and_evaluate(paml, data, tmp_path):
     save_model(*tiny_captioner(has_detector=False), tmp_path / "model")
     flags = "--model", tmp_path / "model", "--regions", data.parent / "regions"

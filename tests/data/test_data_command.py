@@ -9,6 +9,7 @@ from PIL import Image, ImageColor
 
 from paml.apps.drawing import GAP, colour_of
 from paml.cli import main
+from support import write_squares
 
 BOX = [20, 40, 120, 90]
 
@@ -85,6 +86,19 @@ def test_an_input_is_never_written_over(folder, action, name):
     for out in (folder / name, folder / "new" / ".." / name, link):
         assert main(["data", action, str(path), "--out", str(out)]) == 1
         assert (folder / name).read_bytes() == before
+
+
+def test_preview_draws_a_count_of_photos_that_the_seed_chooses(folder):
+    path = write_squares(folder, range(9))
+
+    def sheet(name, seed):
+        flags = "--out", str(folder / name), "--count", "1", "--seed", seed
+        assert main(["data", "preview", str(path), *flags]) == 0
+        return Image.open(folder / name)
+
+    assert sheet("a.png", "0").width == 400 + 2 * GAP
+    assert sheet("b.png", "1").tobytes() == sheet("c.png", "1").tobytes()
+    assert sheet("d.png", "1").tobytes() != sheet("e.png", "0").tobytes()
 
 
 def test_preview_draws_the_box_where_it_is(folder):

@@ -155,15 +155,13 @@ def test_the_command_writes_marked_rows_that_read_back(paml, write, tmp_path):
         "data",
         "generate",
         data,
-        "--absent-phrases",
-        1,
-        "--out",
-        tmp_path / "new" / "more.jsonl",
+        *("--absent-phrases", 1, "--seed", 3),
+        *("--out", tmp_path / "new" / "more.jsonl"),
     )
     assert paml(*command)[0] == 0
     fields = ["image", "phrase", "box", "generated"]
     read = load_corpus(tmp_path / "new" / "more.jsonl").rows.select_columns(fields).to_list()
-    assert read == generate(load_corpus(data), 8, 1).rows.select_columns(fields).to_list()
+    assert read == generate(load_corpus(data), 8, 1, 3).rows.select_columns(fields).to_list()
     assert all(row["generated"] for row in read) and sum(not row["box"] for row in read) == 2
     assert not any(load_corpus(data).rows["generated"])
     assert "already exists" in paml(*command)[2]

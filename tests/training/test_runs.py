@@ -98,6 +98,17 @@ def test_corpora_mix_and_shared_photos_are_counted(train, boxes_file, tmp_path):
     ]
 
 
+def test_the_splits_to_train_and_validate_on_can_be_named(train, tmp_path):
+    data = write_squares(tmp_path / "data", range(6))
+    rows = map(json.loads, data.read_text().splitlines())
+    rows = [row | {"split": "test" if row["image"] == "0.png" else "val"} for row in rows]
+    data.write_text("\n".join(map(json.dumps, rows)))
+    assert train("--split", "val", "--val-split", "test", "--max-steps", 1, data=data)[0] == 0
+    record = Training.read(tmp_path / "run")
+    assert re.fullmatch(r"boxes.jsonl val: .* on 5 photos", record.data[0].description)
+    assert re.fullmatch(r"boxes.jsonl test: .* on 1 photo", record.validation_data)
+
+
 def test_a_bad_row_is_named_before_anything_is_written(train, tmp_path):
     squares(0)[0].save(tmp_path / "a.png")
     rows = [{"image": "a.png", "phrase": "dog", "box": [0, 0, x, 9]} for x in (9, 8, 7, 0, 6)]
