@@ -9,7 +9,6 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from .core.downloads import BASE, CAPTIONER, locate, model_type
-from .training.recipe import recipe_class
 
 if TYPE_CHECKING:
     from .core.cards import Card
@@ -86,5 +85,7 @@ def find_task(name: str) -> type["Task[Any]"]:
 
 
 def default_recipe(task: str | None, init: str | None) -> str:
+    from .training.recipe import recipe_class
+
     recipe = recipe_class(task or next(iter(kind_of(init).tasks)))
     return recipe.WITH_INIT if init else recipe.NEW

@@ -134,10 +134,11 @@ class RunFolder:
             version = int(metadata["format_version"])
             check_version(self.checkpoint, version, FORMAT_VERSION)
             state = migrate_checkpoint(json.loads(metadata["state"]), version)
-            recipe = TASKS[state["recipe"]["task"]](**state["recipe"])
+            settings = state.pop("recipe")
+            recipe = TASKS[settings["task"]](**settings)
             metrics = find_task(recipe.task).metrics
-            scores = {key: state[key] and metrics(**state[key]) for key in ("before", "best")}
-            return RunState(**state | scores | {"recipe": recipe})
+            state |= {key: state[key] and metrics(**state[key]) for key in ("before", "best")}
+            return RunState(recipe, **state)
 
 
 def _weights(model: PreTrainedModel, recipe: Recipe) -> dict[str, Tensor]:

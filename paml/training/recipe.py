@@ -24,7 +24,7 @@ class Recipe:
     NEW: ClassVar[str]  # the built-in recipe that the task takes by default
     WITH_INIT: ClassVar[str]  # and the one with --init
 
-    task: str
+    task: str = ""
     corpus: str | None = _flag(None, "the corpus that the recipe is for; another gets a warning")
     epochs: Positive = _flag(1, "passes over the training rows")
     max_steps: PositiveInt | None = _flag(None, "fit the schedule into this many steps instead")
