@@ -121,6 +121,9 @@ def test_the_result_has_albefs_statistics_and_a_fresh_head_that_learns(converted
     photo, boxes = squares(0)
     model.train()(**processor(photo, list(boxes), [list(boxes.values())])).loss.backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    idle = [name for name, parameter in model.named_parameters() if not parameter.grad.any()]
+    first = "decoder.stages.0.text_attention"  # its query starts at zero
+    assert idle == [f"{first}.key_weight", f"{first}.query.weight"]
 
 
 def test_the_same_file_gives_the_same_folder(paml, converted, weights, tmp_path):

@@ -8,8 +8,12 @@ from PIL import Image, ImageColor
 
 from paml import Grounder
 from paml.apps.drawing import colour_of
+from paml.core.digests import value_digest, weights_digest
+from paml.core.downloads import locate
 from paml.core.models import save_model
+from paml.core.results import read_results
 from paml.grounding.evaluation.overlap import box_ious
+from paml.grounding.results import RESULT_TYPES
 from support import run_python, squares, tiny_model, tiny_processor
 
 # Model-labelled, by looking at the example photo.
@@ -46,50 +50,31 @@ def test_base_finds_things_in_the_example_with_no_network(paml, monkeypatch):
     assert found[0]["score"] != found[1]["score"]
 
 
-def test_small_meets_its_floor_and_its_stored_result(paml, shared_data):
-    from paml.core.digests import weights_digest
-    from paml.core.downloads import SMALL
-    from paml.core.results import read_results
-    from paml.grounding.results import RESULT_TYPES
+def measured_and_stored(paml, model, *data):
+    """What a built-in model scores now, and the result that it ships for those very rows."""
+    measured = json.loads(paml("evaluate", "--model", model, "--json", "--data", *data)[1])
+    results = read_results(locate(model), weights_digest(Grounder.load(model).model), RESULT_TYPES)
+    [stored] = [each for each in results if each.data_digest == measured["data_digest"]]
+    return measured, stored
 
-    flags = (
-        "--data",
-        shared_data / "flickr30k_entities",
-        "--split",
-        "test",
-        "--model",
-        "small",
-        "--json",
-    )
-    measured = json.loads(paml("evaluate", *flags)[1])
-    results = read_results(SMALL, weights_digest(Grounder.load("small").model), RESULT_TYPES)
-    [stored] = [r for r in results if (r.corpus_key, r.split) == ("flickr30k", "test")]
+
+def test_small_meets_its_floor_and_its_stored_result(paml, shared_data):
+    data = shared_data / "flickr30k_entities", "--split", "test"
+    measured, stored = measured_and_stored(paml, "small", *data)
     assert measured["count"] == stored.count == 3366
     assert 68 <= measured["accuracy"] == pytest.approx(stored.accuracy, abs=0.2)
 
 
 def test_base_meets_its_floor_and_its_stored_result(paml, shared_data):
-    """On a third of the mosaics, whose classes it never trained on."""
-    from paml import load_corpus
-    from paml.core.digests import weights_digest
-    from paml.core.downloads import BASE
-    from paml.core.results import read_results
-    from paml.grounding.results import RESULT_TYPES
-
-    ground, rows = (
-        Grounder.load(),
-        load_corpus(shared_data / "imagenet_mosaics").rows.to_list()[:120],
-    )
-    photos = [rows[start : start + 4] for start in range(0, len(rows), 4)]
-    answers = ground.each((own[0]["image"], [row["phrase"] for row in own]) for own in photos)
-    boxes = [row["box"] for found in answers for row in found]
-    assert (box_ious(boxes, [row["box"] for row in rows], [448, 448]) > 0.5).mean() > 0.75
-    assert read_results(BASE, weights_digest(ground.model), RESULT_TYPES)
+    """Another CPU may tip one close call, which is worth 0.27 points."""
+    measured, stored = measured_and_stored(paml, "base", shared_data / "imagenet_mosaics")
+    assert measured["count"] == stored.count == 372
+    assert 75 < measured["accuracy"] == pytest.approx(stored.accuracy, abs=0.3)
+    assert measured["accuracy_75"] == pytest.approx(stored.accuracy_75, abs=0.3)
+    assert measured["mean_iou"] == pytest.approx(stored.mean_iou, abs=0.003)
 
 
 def test_small_keeps_the_fingerprint_that_its_label_runs_resume_by():
-    from paml.core.digests import value_digest
-
     assert value_digest(Grounder.load("small").identify()).startswith("55fd4d3c226b82b15efe1dd0")
 
 
