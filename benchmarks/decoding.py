@@ -25,7 +25,7 @@ CASES = [(1, 1), (1, 5), (8, 1), (8, 5)]  # photos and beams
 @torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="default: the shipped captioner")
+    parser.add_argument("--model", help="default: the built-in captioner")
     captioner = Captioner.load(parser.parse_args().model, "cpu")
     model, whole = captioner.model, load_photo(example_photo())
     assert model.detector is not None

@@ -20,7 +20,7 @@ from paml.core.files import read_json, write_json_lines
 from paml.data.held_out import load_test_split
 from paml.training.features import FeatureCache
 
-LEAST_SHARE = 0.25
+MIN_AREA_SHARE = 0.25
 LEFT_OUT = ("person", "dining table")
 DOGS = {"dog", "dogs", "puppy", "puppies"}
 
@@ -28,7 +28,7 @@ Captions = dict[str, tuple[str, str]]  # by photo, with naming off and on
 
 
 def main_objects(instances: Path) -> dict[str, str]:
-    """The class of each photo's largest box, where that fills LEAST_SHARE and is not LEFT_OUT."""
+    """Each photo's largest box's class, if it fills MIN_AREA_SHARE and is not LEFT_OUT."""
     coco, boxes = read_json(instances), defaultdict(list)
     classes = {each["id"]: each["name"] for each in coco["categories"]}
     for each in coco["annotations"]:
@@ -37,7 +37,7 @@ def main_objects(instances: Path) -> dict[str, str]:
     found = {}
     for photo in coco["images"]:
         area, name = max(boxes[photo["id"]], default=(0, ""))
-        if area >= LEAST_SHARE * photo["width"] * photo["height"] and name not in LEFT_OUT:
+        if area >= MIN_AREA_SHARE * photo["width"] * photo["height"] and name not in LEFT_OUT:
             found[str(instances.parent / "images" / photo["file_name"])] = name
     return found
 
@@ -85,7 +85,7 @@ def main() -> None:
     add("--instances", type=Path, help="COCO's boxes, with the photos in images/ beside the file")
     add("--captions", nargs="+", default=[], metavar="DATA")
     add("--split", default="test")
-    add("--model", help="default: the shipped captioner")
+    add("--model", help="default: the built-in captioner")
     add("--size", type=int, help="default: the captioner's own")
     add("--save-captions", type=Path, metavar="FILE")
     args = parser.parse_args()

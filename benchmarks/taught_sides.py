@@ -20,14 +20,14 @@ from paml.data.held_out import load_test_split
 from paml.grounding.evaluation.overlap import HIT, box_ious
 
 SIDES = {"left": (0, 1), "right": (0, -1), "top": (1, 1), "bottom": (1, -1)}  # an axis and a sign
-LEAST_GAP = 0.1  # of the photo, between the outermost centre and the next
+MIN_GAP = 0.1  # of the photo, between the outermost centre and the next
 
 
 def outermost(boxes: np.ndarray, size: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2 / size
     for side, (axis, sign) in SIDES.items():
         places = sign * centres[:, axis]
-        if (places <= places.min() + LEAST_GAP).sum() == 1:
+        if (places <= places.min() + MIN_GAP).sum() == 1:
             yield side, boxes[places.argmin()]
 
 

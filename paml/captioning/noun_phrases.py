@@ -7,7 +7,7 @@ from ..core.english import DEPTHS, word_set
 
 DETERMINERS = english.DETERMINERS | word_set("several many each these those")
 NUMBERS = word_set("one seven eight nine ten").union(english.NUMERALS.values())
-LINKS = word_set(
+CONNECTIVES = word_set(
     """in on at with of to for from by near next behind beside under underneath over above below
     into onto through across along around against between down up off out outside inside past toward
     towards among amongst atop beneath without during about like as while and or but that who which
@@ -42,7 +42,7 @@ def noun_phrases(caption: str) -> list[str]:
         chunk = chunks[-1]
         if _joins(chunk, word, following):
             chunk.append(word)
-        elif word in LINKS or not word[0].isalnum() or _is_verb(chunk, word, following):
+        elif word in CONNECTIVES or not word[0].isalnum() or _is_verb(chunk, word, following):
             chunks.append([])
         elif word in DETERMINERS and chunk[-1:] != ["of"]:
             chunks.append([word])
@@ -53,7 +53,7 @@ def noun_phrases(caption: str) -> list[str]:
 
 
 def _joins(chunk: list[str], word: str, following: str) -> bool:
-    """Links that stay inside a phrase: "a group of people", "a black and white dog"."""
+    """Connectives that stay inside a phrase: "a group of people", "a black and white dog"."""
     if word in ("and", ",") and chunk:
         return chunk[-1] in COLOURS and following in COLOURS
     return word == "of" and bool(chunk) and chunk[-1] in QUANTITIES and bool(following)

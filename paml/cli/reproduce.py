@@ -44,8 +44,7 @@ def run(args: argparse.Namespace) -> None:
     from ..core.journal import open_journal
     from ..core.ranks import launched_ranks
     from ..grounding.evaluation.evaluator import Evaluator
-    from ..grounding.evaluation.reports import format_outcomes
-    from ..grounding.evaluation.reproduction import models_by_corpus, reproduce
+    from ..grounding.evaluation.reproduction import format_outcomes, models_by_corpus, reproduce
 
     models = models_by_corpus(args.model or ["small"])  # base had several corpora
     with launched_ranks(args.device) as ranks, open_journal() as journal:

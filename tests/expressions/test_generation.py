@@ -12,11 +12,11 @@ from benchmarks.class_overlap import VOC_SPELLINGS
 from paml.data import load_corpus
 from paml.grounding.expressions import generate
 from paml.grounding.expressions.generation import _caption_snippets
-from paml.grounding.expressions.places import places
 from paml.grounding.expressions.relations import by_belongings
 from paml.grounding.expressions.scene import Scene
+from paml.grounding.expressions.spatial import places
+from paml.grounding.expressions.templates import SYNONYMS
 from paml.grounding.expressions.vocabulary import parse
-from paml.grounding.expressions.wordings import SYNONYMS
 from paml.grounding.lexicon import everyday_names
 
 LEFT, MIDDLE, RIGHT = ([x, 20, x + 25, 90] for x in (5, 37, 70))
@@ -30,7 +30,7 @@ def scene(*things):
 
 
 def all_places(scene, noun=None):
-    return [places(t, scene.rivals(t, noun)) for t in scene.things if t.is_single]
+    return [places(t, scene.distractors(t, noun)) for t in scene.things if t.is_single]
 
 
 @pytest.fixture
@@ -90,8 +90,8 @@ def test_nothing_is_said_of_things_that_are_too_close_to_tell():
 def test_a_noun_competes_only_with_what_it_could_mean():
     people = scene(("a woman", LEFT), ("a man", MIDDLE), ("a guy", RIGHT), ("a dog", [0, 0, 9, 9]))
     man = people.things[1]
-    assert places(man, people.rivals(man, "man")) == ["left"]
-    assert places(man, people.rivals(man, "person")) == ["middle"]
+    assert places(man, people.distractors(man, "man")) == ["left"]
+    assert places(man, people.distractors(man, "person")) == ["middle"]
 
 
 def test_a_group_of_unknown_members_blocks_and_one_of_known_members_does_not():
@@ -184,7 +184,7 @@ def test_flickrs_captions_and_groups_give_expressions(shared_data):
 def test_a_belonging_names_only_the_person_who_has_it():
     ball, shared = [8, 50, 20, 62], [25, 50, 42, 62]
     both = scene(("a girl", LEFT), ("a girl", MIDDLE), ("a red ball", ball), ("a rope", shared))
-    first, second = (by_belongings(t, both.rivals(t), both) for t in both.things[:2])
+    first, second = (by_belongings(t, both.distractors(t), both) for t in both.things[:2])
     assert (first, second) == (["* with ball", "the * with the red ball"], [])
 
 

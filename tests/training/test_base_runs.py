@@ -14,7 +14,7 @@ from paml import Grounder, load_corpus
 from paml.core.provenance import Training
 from paml.data import mix, split_together
 from paml.grounding.expressions import generate_from_classes
-from paml.grounding.expressions.wordings import plain_phrases
+from paml.grounding.expressions.templates import plain_phrases
 from paml.grounding.loading import load_model
 from paml.grounding.training import hard_negatives
 from paml.grounding.training.batches import Batcher
@@ -114,7 +114,7 @@ def test_a_photo_is_held_out_of_all_the_data_or_of_none(tmp_path):
     assert len(held) == 8 and held.isdisjoint([*first.photos, *second.photos])
 
 
-def test_wordings():
+def test_templates():
     assert {"owl", "an owl", "the owl", "owls"} <= set(plain_phrases("owl"))
     assert all(p.split()[0] in ("a", "an") for p in plain_phrases("shirt")[4:-1])
 

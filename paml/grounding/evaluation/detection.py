@@ -23,8 +23,8 @@ from ...data.held_out import choose_test_split, result_fields, short_names
 from ...data.loading import load_background
 from ..results import DetectionResult
 
-MOST_CLASSES = 2000
-MOST_DETECTIONS = 100  # of a class in a photo, as COCO counts
+MAX_CLASSES = 2000
+MAX_DETECTIONS = 100  # of a class in a photo, as COCO counts
 
 Found = Sequence[Any]  # a photo's path, a class, a box in xyxy, and its score
 
@@ -49,10 +49,10 @@ class DetectionTruth:
         spellings: dict[str, str] = {}  # the model ignores case and spacing, so classes do too
         for row in (row for row in rows if row["box"]):
             spellings.setdefault(plain_name(row["phrase"]), row["phrase"])
-        if not 0 < len(spellings) <= MOST_CLASSES:
+        if not 0 < len(spellings) <= MAX_CLASSES:
             raise PamlError(
                 f"{corpus.name}: {len(spellings):,} different phrases have a box, and --all takes "
-                f"1 to {MOST_CLASSES:,}, since it looks for each in every photo."
+                f"1 to {MAX_CLASSES:,}, since it looks for each in every photo."
             )
 
         def boxed(rows: Iterable[dict[str, Any]]) -> list[Found]:
@@ -120,7 +120,7 @@ class Detections:
         with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
             true = self._as_coco(truth.boxes, truth.crowds)
             scorer = COCOeval(true, self._as_coco(self.found), "bbox")
-            scorer.params.maxDets = [MOST_DETECTIONS]
+            scorer.params.maxDets = [MAX_DETECTIONS]
             scorer.params.areaRng, scorer.params.areaRngLbl = [[0, np.inf]], ["all"]
             scorer.evaluate()
             scorer.accumulate()

@@ -19,7 +19,7 @@ from ..grounder import Grounder
 from ..phrase_checks import check_phrases
 from ..results import RESULT_TYPES
 from .detection import Detections, DetectionTruth, load_detection_truth
-from .other_tools import read_predictions
+from .prediction_files import read_predictions
 from .scoring import Box, BoxAnswers
 from .targets import Targets, load_targets
 

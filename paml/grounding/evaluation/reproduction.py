@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from ...core.downloads import records_of
 from ...core.errors import PamlError
+from ...core.progress import align
 from ...core.provenance import TRAINING_FILE, Training
 from ...data import ReadOptions
 from ..results import AccuracyResult
@@ -15,6 +17,9 @@ from .protocols import CORPORA, EXPERIMENTS, Experiment
 from .targets import Targets, load_targets
 
 logger = logging.getLogger(__name__)
+
+HEADER = ("Tested on", "Ours", "95% interval", "The paper's", "Ours is on")
+FOOTER = "Acc@0.5 in percent. The paper's figures are as published: ViT-B/16, whole splits."
 
 Model = str | None  # a folder, a Hub id, or a built-in name
 
@@ -121,3 +126,24 @@ def _run(
 
 def _part(experiment: Experiment) -> Part:
     return experiment.tested_on, experiment.split
+
+
+def format_outcomes(outcomes: Sequence[Outcome]) -> str:
+    """One block for each table of the paper and each model."""
+    blocks = []
+    for (table, trained_on, model), group in groupby(
+        outcomes, lambda each: (each.experiment.table, each.experiment.trained_on, each.model)
+    ):
+        title = f"Table {table}, trained on {CORPORA[trained_on]}: {model or 'base'}"
+        blocks.append("\n".join([title, *align([HEADER, *map(_row, group)], "<>>><")]))
+    return "\n\n".join([*blocks, FOOTER])
+
+
+def _row(outcome: Outcome) -> tuple[str, ...]:
+    experiment, result = outcome.experiment, outcome.result
+    tested_on = f"{CORPORA[experiment.tested_on]} {experiment.split}"
+    papers = f"{experiment.paper_accuracy:.2f}" if experiment.paper_accuracy else "none"
+    if result is None:
+        return tested_on, "-", "-", papers, f"not run: {outcome.not_run}"
+    extent = result.description.removeprefix(tested_on).lstrip(",: ")
+    return tested_on, f"{result.accuracy:.2f}", result.interval_text(), papers, extent

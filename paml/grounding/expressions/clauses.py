@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .places import ACROSS, DOWN
 from .scene import Thing, area, gap, share_inside
+from .spatial import X, Y
 
 RIDDEN = ("horse", "bicycle", "motorcycle", "skateboard", "surfboard", "snowboard", "skis")
 WORN = ("tie", "backpack", "baseball glove")
@@ -18,37 +18,37 @@ SURFACES = (*SEATS, "dining table", "bowl")
 TOUCHING, APART = 0.02, 0.1  # of the photo
 # A star stands for the other thing.
 DIRECTIONS = {
-    (ACROSS, -1): ("to the left of *", "on the left side of *", "left of *"),
-    (ACROSS, 1): ("to the right of *", "on the right side of *", "right of *"),
-    (DOWN, -1): ("above *",),
-    (DOWN, 1): ("below *", "under *"),
+    (X, -1): ("to the left of *", "on the left side of *", "left of *"),
+    (X, 1): ("to the right of *", "on the right side of *", "right of *"),
+    (Y, -1): ("above *",),
+    (Y, 1): ("below *", "under *"),
 }
 
 
 class Clause(NamedTuple):
-    """singles_out: it is plainly false of all the thing's rivals."""
+    """singles_out: it is plainly false of all the thing's distractors."""
 
-    wordings: Sequence[str]
+    templates: Sequence[str]
     landmark: str
     singles_out: bool
 
 
-def clauses(thing: Thing, rivals: Sequence[Thing], others: Sequence[Thing]) -> Iterator[Clause]:
+def clauses(thing: Thing, distractors: list[Thing], others: list[Thing]) -> Iterator[Clause]:
     """`others` are the things of all other classes."""
     for other in others:
         namesakes = [each for each in others if _name(each) == _name(other)]
-        pairs = [(rival, each) for rival in rivals for each in namesakes]
-        if wordings := _contact(thing, other):
+        pairs = [(distractor, each) for distractor in distractors for each in namesakes]
+        if templates := _contact(thing, other):
             is_alone = all(_overlap(*pair) < 0.15 and not _contact(*pair) for pair in pairs)
-            yield Clause(wordings, _name(other), is_alone)
+            yield Clause(templates, _name(other), is_alone)
         elif gap(thing.box, other.box) < TOUCHING and _overlap(thing, other) < 0.5:
-            is_alone = all(gap(rival.box, each.box) > APART for rival, each in pairs)
-            wordings = ("next to *", "near *", "beside *", "closest to *", *_depth(thing, other))
-            yield Clause(wordings, _name(other), is_alone)
-        for (axis, sign), wordings in DIRECTIONS.items() if len(namesakes) == 1 else ():
+            is_alone = all(gap(distractor.box, each.box) > APART for distractor, each in pairs)
+            templates = ("next to *", "near *", "beside *", "closest to *", *_depth(thing, other))
+            yield Clause(templates, _name(other), is_alone)
+        for (axis, sign), templates in DIRECTIONS.items() if len(namesakes) == 1 else ():
             if _lies(thing, other, axis, sign):
-                beyond = (sign * (rival.centre(axis) - other.centre(axis)) for rival in rivals)
-                yield Clause(wordings, _name(other), all(distance < 0 for distance in beyond))
+                beyond = (sign * (each.centre(axis) - other.centre(axis)) for each in distractors)
+                yield Clause(templates, _name(other), all(distance < 0 for distance in beyond))
 
 
 def _contact(thing: Thing, other: Thing) -> tuple[str, ...]:
@@ -70,8 +70,8 @@ def _contact(thing: Thing, other: Thing) -> tuple[str, ...]:
 
 
 def _rides(person: Thing, other: Thing) -> bool:
-    is_above = person.centre(DOWN) < other.centre(DOWN) and person.box[3] < other.box[3] + TOUCHING
-    is_in_line = other.box[0] < person.centre(ACROSS) < other.box[2]
+    is_above = person.centre(Y) < other.centre(Y) and person.box[3] < other.box[3] + TOUCHING
+    is_in_line = other.box[0] < person.centre(X) < other.box[2]
     return _name(other) in RIDDEN and is_above and is_in_line and _overlap(person, other) > 0.2
 
 

@@ -12,16 +12,16 @@ from ...data.corpus import Corpus
 from ..lexicon import everyday_names
 from .clauses import Clause, clauses
 from .generation import Row, as_generated, new_row
-from .places import WORDINGS, places
 from .scene import Thing, area
+from .spatial import TEMPLATES, places
+from .templates import SYNONYMS, group_phrase, paraphrase, synonym
 from .vocabulary import COLOURS, DETERMINERS, PEOPLE, WORN, words_of
-from .wordings import SYNONYMS, ask_for, call, count_of
 
-SMALLEST_TARGET, SMALLEST_LANDMARK = 0.012, 0.002  # of the photo's area
-BYSTANDER = 0.12  # a namesake with less of the target's area is no rival
-ALONE = 0.35  # how often a thing with no rival is described
-REWORDED = 0.3  # how often a class is also asked for in other words
-GROUPED = 0.7  # how often several of a class are asked for together
+MIN_TARGET_AREA, MIN_LANDMARK_AREA = 0.012, 0.002  # of the photo's area
+MIN_DISTRACTOR_SHARE = 0.12  # a namesake with less of the target's area is no distractor
+LONE_OBJECT_RATE = 0.35  # how often a thing with no distractor is described
+PARAPHRASE_RATE = 0.3  # how often a class is also asked for in other words
+GROUP_RATE = 0.7  # how often several of a class are asked for together
 
 Descriptions = dict[tuple[str, tuple[int, ...]], list[str]]  # by photo and rounded box
 
@@ -45,7 +45,7 @@ def _generate(
     for row in corpus.rows.to_list():
         (x0, y0, x1, y1), width, height = row["box"], row["width"], row["height"]
         photos[row["image"]].append(Thing(row, (x0 / width, y0 / height, x1 / width, y1 / height)))
-    company = _company(photos.values())
+    cooccurrences = _count_cooccurrences(photos.values())
     rows: list[Row] = []
     for things in progress(photos.values(), "Generating phrases", "photos"):
         # Seeded by the photo's own rows, so that it gets the same phrases whatever is held out.
@@ -53,28 +53,28 @@ def _generate(
         if expressions:
             made = list(_describe(things, descriptions, rng))
             rows += rng.sample(made, min(expressions, len(made)))
-            rows += [*_reworded(things, rng), *_groups(things, rng)]
-        rows += _absent(things, corpus.classes, company, absent, rng)
+            rows += [*_paraphrases(things, rng), *_groups(things, rng)]
+        rows += _absent(things, corpus.classes, cooccurrences, absent, rng)
     return as_generated(corpus, rows)
 
 
 def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> Iterator[Row]:
-    seen = [thing for thing in things if area(thing.box) > SMALLEST_LANDMARK]
-    for thing in (thing for thing in seen if area(thing.box) > SMALLEST_TARGET):
+    seen = [thing for thing in things if area(thing.box) > MIN_LANDMARK_AREA]
+    for thing in (thing for thing in seen if area(thing.box) > MIN_TARGET_AREA):
         name = thing.row["phrase"]
         kin = [other for other in things if other is not thing and other.row["phrase"] == name]
-        rivals = [other for other in kin if area(other.box) > BYSTANDER * area(thing.box)]
-        true = list(clauses(thing, rivals, [t for t in seen if t.row["phrase"] != name]))
+        distractors = [t for t in kin if area(t.box) > MIN_DISTRACTOR_SHARE * area(thing.box)]
+        true = list(clauses(thing, distractors, [t for t in seen if t.row["phrase"] != name]))
         telling = [clause for clause in true if clause.singles_out]
-        where = places(thing, rivals)
-        wanted = bool(rivals) or rng.random() < ALONE
+        where = places(thing, distractors)
+        wanted = bool(distractors) or rng.random() < LONE_OBJECT_RATE
         phrases = []
         if where and wanted:
-            placed = rng.choice(WORDINGS[rng.choice(where)]).replace("*", call(name.lower(), rng))
+            placed = _template(where, rng).replace("*", synonym(name.lower(), rng))
             phrases.append(f"{placed} {_say(true, rng)}" if true and rng.random() < 0.2 else placed)
         if telling and wanted:
             more = f" and {_say(true, rng)}" if true[1:] and rng.random() < 0.15 else ""
-            subject = _definite(call(name.lower(), rng), rng)
+            subject = _definite(synonym(name.lower(), rng), rng)
             phrases.append(f"{subject} {_say(telling, rng)}{more}")
         real = descriptions.get(_key(thing.row), [])
         subjects = [text for text in real if _opens_with(name, text)]
@@ -84,18 +84,23 @@ def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> I
         yield from (new_row(thing.row, phrase) for phrase in phrases)
 
 
+def _template(where: Sequence[str], rng: Random) -> str:
+    return rng.choice(TEMPLATES[rng.choice(where)])
+
+
 def _say(choices: Sequence[Clause], rng: Random) -> str:
     clause = rng.choice(choices)
-    landmark = call(clause.landmark, rng)
+    landmark = synonym(clause.landmark, rng)
     landmark = rng.choice([with_article(landmark), f"the {landmark}"])
-    wording = rng.choice(clause.wordings).replace("*", landmark)
-    is_predicate = not wording.startswith(("with ", "that "))
-    return rng.choice(["", "", "that is ", "which is "]) * is_predicate + wording
+    template = rng.choice(clause.templates).replace("*", landmark)
+    is_predicate = not template.startswith(("with ", "that "))
+    return rng.choice(["", "", "that is ", "which is "]) * is_predicate + template
 
 
-def _reworded(things: list[Thing], rng: Random) -> Iterator[Row]:
+def _paraphrases(things: list[Thing], rng: Random) -> Iterator[Row]:
     for name in dict.fromkeys(thing.row["phrase"] for thing in things):
-        if rng.random() < REWORDED and (phrase := ask_for(name.lower(), rng)) != name.lower():
+        plain = name.lower()
+        if rng.random() < PARAPHRASE_RATE and (phrase := paraphrase(plain, rng)) != plain:
             yield from (new_row(t.row, phrase) for t in things if t.row["phrase"] == name)
 
 
@@ -104,17 +109,17 @@ def _groups(things: list[Thing], rng: Random) -> Iterator[Row]:
     for name in dict.fromkeys(thing.row["phrase"] for thing in things):
         kin = [thing for thing in things if thing.row["phrase"] == name]
         largest = max(area(thing.box) for thing in kin)
-        boxes = [thing.row["box"] for thing in kin if area(thing.box) > BYSTANDER * largest]
-        if len(boxes) > 1 and largest > SMALLEST_TARGET and rng.random() < GROUPED:
+        boxes = [t.row["box"] for t in kin if area(t.box) > MIN_DISTRACTOR_SHARE * largest]
+        if len(boxes) > 1 and largest > MIN_TARGET_AREA and rng.random() < GROUP_RATE:
             x0, y0, x1, y1 = zip(*boxes, strict=True)
-            row = new_row(kin[0].row, count_of(name.lower(), len(boxes), rng))
+            row = new_row(kin[0].row, group_phrase(name.lower(), len(boxes), rng))
             yield {**row, "box": [min(x0), min(y0), max(x1), max(y1)]}
 
 
 def _absent(
     things: list[Thing],
     classes: Sequence[str],
-    company: dict[str, Counter[str]],
+    cooccurrences: dict[str, Counter[str]],
     count: int,
     rng: Random,
 ) -> Iterator[Row]:
@@ -124,7 +129,7 @@ def _absent(
     weights = {
         name: 1
         + 8 * (name in alike)
-        + 20 * max(company[own][name] / company[own][own] for own in present)
+        + 20 * max(cooccurrences[own][name] / cooccurrences[own][own] for own in present)
         for name in classes
         if name not in present
     }
@@ -133,21 +138,19 @@ def _absent(
         del weights[name]
         phrase, chance = name.lower(), rng.random()
         if chance < 0.15:
-            phrase = rng.choice(WORDINGS[rng.choice(["left", "right", "middle"])]).replace(
-                "*", phrase
-            )
+            phrase = _template(["left", "right", "middle"], rng).replace("*", phrase)
         elif chance < 0.45:
-            phrase = ask_for(phrase, rng)
+            phrase = paraphrase(phrase, rng)
         yield {**new_row(things[0].row, phrase), "box": None}
 
 
-def _company(photos: Iterable[list[Thing]]) -> dict[str, Counter[str]]:
+def _count_cooccurrences(photos: Iterable[list[Thing]]) -> dict[str, Counter[str]]:
     """For each class, in how many photos it is seen with each."""
-    company: dict[str, Counter[str]] = defaultdict(Counter)
+    cooccurrences: dict[str, Counter[str]] = defaultdict(Counter)
     for things in photos:
         for name in (present := {thing.row["phrase"] for thing in things}):
-            company[name].update(present)
-    return company
+            cooccurrences[name].update(present)
+    return cooccurrences
 
 
 def _opens_with(name: str, description: str) -> bool:

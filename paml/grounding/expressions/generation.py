@@ -11,9 +11,9 @@ import pyarrow as pa
 from ...core.english import singular
 from ...core.progress import progress
 from ...data.corpus import FEATURES, Corpus, Findings, as_dataset
-from .places import WORDINGS, places
 from .relations import by_belongings, by_clothes, by_neighbour
 from .scene import Scene, Thing
+from .spatial import TEMPLATES, places
 from .vocabulary import (
     ALSO_CALLED,
     DETERMINERS,
@@ -29,10 +29,10 @@ from .vocabulary import (
 Row = Mapping[str, Any]
 
 EXTRAS = ("caption", "members")
-CAPTION_WORDS = 11
-# A thing with no rival teaches less, so it gets each sort of expression only this often.
-ALONE = {"place": 0.08, "relation": 0.25, "caption": 0.6}
-NAMELESS = 0.2  # how often "the left one" is used, where it would be understood
+MAX_CAPTION_WORDS = 11
+# A thing with no distractor teaches less, so it gets each sort of expression only this often.
+LONE_OBJECT_RATE = {"place": 0.08, "relation": 0.25, "caption": 0.6}
+PRONOUN_RATE = 0.2  # how often "the left one" is used, where it would be understood
 
 
 def generate(corpus: Corpus, expressions: int, absent: int, seed: int = 0) -> Corpus:
@@ -66,27 +66,27 @@ def as_generated(corpus: Corpus, rows: list[Row]) -> Corpus:
 
 def _describe(scene: Scene, rng: Random) -> Iterator[Row]:
     for thing in (thing for thing in scene.things if thing.is_object):
-        is_alone = not scene.rivals(thing)
+        is_alone = not scene.distractors(thing)
         for sort in ("place", "place", "relation", "relation"):
-            if is_alone and rng.random() > ALONE[sort]:
+            if is_alone and rng.random() > LONE_OBJECT_RATE[sort]:
                 continue
             noun, called = _choose_noun(thing, rng)
-            rivals = scene.rivals(thing, noun)
+            distractors = scene.distractors(thing, noun)
             if sort == "place":
-                found = places(thing, rivals)
-                wordings = list(WORDINGS[place := rng.choice(found)]) if found else []
-                needs_no_noun = rivals and rivals == scene.rivals(thing) and scene.is_about(thing)
-                if wordings and needs_no_noun and rng.random() < NAMELESS:
+                found = places(thing, distractors)
+                templates = list(TEMPLATES[place := rng.choice(found)]) if found else []
+                needs_no_noun = distractors == scene.distractors(thing) and scene.is_about(thing)
+                if templates and distractors and needs_no_noun and rng.random() < PRONOUN_RATE:
                     called = "one"
-                    wordings += [place] * 3 if place in ("left", "right", "middle") else []
+                    templates += [place] * 3 if place in ("left", "right", "middle") else []
             else:
-                wordings = by_neighbour(thing, rivals, scene)
+                templates = by_neighbour(thing, distractors, scene)
                 for describe in (by_clothes, by_belongings) if thing.is_person else ():
-                    wordings += describe(thing, rivals, scene)
-            if wordings:
-                yield new_row(thing.row, rng.choice(wordings).replace("*", called))
+                    templates += describe(thing, distractors, scene)
+            if templates:
+                yield new_row(thing.row, rng.choice(templates).replace("*", called))
         subjects = list(_caption_subjects(thing, scene))
-        count = 2 if not is_alone else rng.random() < ALONE["caption"]
+        count = 2 if not is_alone else rng.random() < LONE_OBJECT_RATE["caption"]
         for subject in rng.sample(subjects, min(count, len(subjects))):
             yield new_row(thing.row, subject)
         snippets = [] if is_alone else list(dict.fromkeys(_caption_snippets(thing, scene)))
@@ -117,7 +117,7 @@ def _caption_subjects(thing: Thing, scene: Scene) -> Iterator[str]:
             if other["caption"] == row["caption"]:
                 before, phrase, _ = row["caption"].partition(other["phrase"])
                 ends.append(len(words_of(before + phrase)))
-        end = max((end for end in ends if end <= CAPTION_WORDS), default=0)
+        end = max((end for end in ends if end <= MAX_CAPTION_WORDS), default=0)
         if end > len(subject) + 1 and not {"are", "while"} & set(words[:end]):
             yield " ".join(word for word in words[:end] if word != "is")
 

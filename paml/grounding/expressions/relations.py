@@ -1,6 +1,6 @@
 """Expressions that name a thing by another: "the man in the blue shirt", "dog next to girl".
 
-Each function returns wordings in which a star stands for the thing's noun.
+Each function returns templates in which a star stands for the thing's noun.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,10 @@ from .vocabulary import TOPS, WORN, Name
 NEAR, FAR = 0.03, 0.15  # of the photo
 
 
-def by_clothes(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str]:
+def by_clothes(person: Thing, distractors: Sequence[Thing], scene: Scene) -> list[str]:
     """Clothes that this person alone is seen to wear, and that are like no others in the photo."""
-    wordings = []
-    others = [other for other in scene.rivals(person) if other.is_single]
+    templates = []
+    others = [other for other in scene.distractors(person) if other.is_single]
     for garment in scene.things:
         if share_inside(garment.box, person.box) < 0.85:
             continue
@@ -26,43 +26,44 @@ def by_clothes(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str
                 continue
             worn = name.core
             a = "" if name.noun.endswith("s") else f"{indefinite_article(worn)} "
-            wordings += [f"* in {worn}", f"the * in the {worn}", f"* with {worn}"]
-            wordings += [f"a * wearing {a}{worn}"]
+            templates += [f"* in {worn}", f"the * in the {worn}", f"* with {worn}"]
+            templates += [f"a * wearing {a}{worn}"]
             if name.noun in TOPS and len(name.colours) == 1:
                 colour = name.colours[0]
-                wordings += [f"* in {colour}", f"the * in {colour}", f"{colour} {name.noun} *"]
+                templates += [f"* in {colour}", f"the * in {colour}", f"{colour} {name.noun} *"]
                 # People pick out a person by typing just "blue shirt". "A blue shirt" is the shirt.
-                wordings += [f"{colour} {name.noun}"] * 4 if rivals else []
-    return wordings
+                templates += [f"{colour} {name.noun}"] * 4 if distractors else []
+    return templates
 
 
-def by_belongings(person: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str]:
-    """Hair, or a one-of-its-kind object that lies mostly on this person and on no rival."""
-    wordings = []
-    for other in scene.things if rivals else []:
-        if share_inside(other.box, person.box) < 0.6 or scene.rivals(other):
+def by_belongings(person: Thing, distractors: Sequence[Thing], scene: Scene) -> list[str]:
+    """Hair, or a one-of-its-kind object that lies mostly on this person and on no distractor."""
+    templates = []
+    for other in scene.things if distractors else []:
+        if share_inside(other.box, person.box) < 0.6 or scene.distractors(other):
             continue
-        if any(share_inside(other.box, rival.box) > 0.3 for rival in rivals):
+        if any(share_inside(other.box, distractor.box) > 0.3 for distractor in distractors):
             continue
         for name in other.names:
             if name.noun == "beard" or (name.noun == "hair" and name.core != "hair"):
-                wordings += [f"* with {name.core}", f"the * with {name.core}", f"{name.core} *"]
+                templates += [f"* with {name.core}", f"the * with {name.core}", f"{name.core} *"]
             elif other.is_object and not other.is_person:
-                wordings += [f"* with {name.noun}", f"the * with the {name.core}"]
-    return wordings
+                templates += [f"* with {name.noun}", f"the * with the {name.core}"]
+    return templates
 
 
-def by_neighbour(thing: Thing, rivals: Sequence[Thing], scene: Scene) -> list[str]:
-    """A one-of-its-kind object that the thing stands beside, and its rivals do not."""
-    wordings = []
+def by_neighbour(thing: Thing, distractors: Sequence[Thing], scene: Scene) -> list[str]:
+    """A one-of-its-kind object that the thing stands beside, and its distractors do not."""
+    templates = []
     for other in scene.things:
-        is_landmark = other.is_object and not other.kinds & thing.kinds and not scene.rivals(other)
+        if not other.is_object or other.kinds & thing.kinds or scene.distractors(other):
+            continue
         overlap = max(share_inside(other.box, thing.box), share_inside(thing.box, other.box))
         is_beside = gap(thing.box, other.box) < NEAR and overlap < 0.3
-        if is_landmark and is_beside and all(gap(r.box, other.box) > FAR for r in rivals):
+        if is_beside and all(gap(each.box, other.box) > FAR for each in distractors):
             noun = other.names[0].noun
-            wordings += [f"the * next to the {noun}", f"* by {noun}", f"* near the {noun}"]
-    return wordings
+            templates += [f"the * next to the {noun}", f"* by {noun}", f"* near the {noun}"]
+    return templates
 
 
 def _stands_out(name: Name, garment: Thing, scene: Scene) -> bool:

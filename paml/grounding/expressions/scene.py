@@ -66,7 +66,7 @@ class Scene:
             t for t in self.things if t.is_single or not _is_made_of(t, self.things)
         ]
 
-    def rivals(self, thing: Thing, noun: str | None = None) -> list[Thing]:
+    def distractors(self, thing: Thing, noun: str | None = None) -> list[Thing]:
         """The others that `noun` could mean."""
         opposite = FEMALE if noun in MALE else MALE if noun in FEMALE else frozenset()
         return [

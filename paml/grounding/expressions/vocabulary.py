@@ -54,7 +54,9 @@ ALSO_CALLED = {"man": ("guy", "dude"), "woman": ("lady", "girl"), "child": ("kid
 COLLECTIVE = word_set("people crowd group couple family team audience")
 NUMBERS = {word: number for number, word in english.NUMERALS.items()} | {"both": 2, "couple": 2}
 DETERMINERS = english.DETERMINERS | {"one", "other", "that"}
-LINKS = word_set("in on at with near next by behind under above wearing holding that who to from")
+CONNECTIVES = word_set(
+    "in on at with near next by behind under above wearing holding that who to from"
+)
 NOUNS = frozenset(SAME_KIND) | WORN
 
 
@@ -85,7 +87,7 @@ def words_of(text: str) -> list[str]:
 @lru_cache(maxsize=2**16)
 def parse(phrase: str) -> Name:
     everything = words_of(phrase) or [phrase]
-    end = next((i for i, word in enumerate(everything) if i and word in LINKS), None)
+    end = next((i for i, word in enumerate(everything) if i and word in CONNECTIVES), None)
     words = [word for word in everything[:end] if word not in DETERMINERS | SELECTORS]
     words = words or everything[:end][-1:]
     noun = singular(words[-1], NOUNS)

@@ -38,10 +38,10 @@ def augment(example: Example, rng: Random) -> Example:
     if rng.random() < 0.5 and not any(map(SPATIAL.search, example.phrases)):
         example = crop(example, rng)
     if rng.random() < 0.8:
-        example = recolour(example, rng)
+        example = colour_jitter(example, rng)
     if rng.random() < 0.5 and can_flip(example.phrases):
         example = flip(example)
-    return shrink_and_shift(example, rng)
+    return zoom_out(example, rng)
 
 
 def can_flip(phrases: Iterable[str]) -> bool:
@@ -70,7 +70,7 @@ def crop(example: Example, rng: Random) -> Example:
     return Example(cut, phrases, boxes - [left, top, left, top])
 
 
-def recolour(example: Example, rng: Random) -> Example:
+def colour_jitter(example: Example, rng: Random) -> Example:
     """Hue stays as it is, since phrases name colours."""
     photo = example.photo
     for change in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
@@ -78,7 +78,7 @@ def recolour(example: Example, rng: Random) -> Example:
     return example._replace(photo=photo)
 
 
-def shrink_and_shift(example: Example, rng: Random) -> Example:
+def zoom_out(example: Example, rng: Random) -> Example:
     """Add an uneven border. The processor then scales the whole to the model's size."""
     photo, phrases, boxes = example
     growth = 1 / rng.uniform(MIN_SCALE, 1) - 1

@@ -23,7 +23,7 @@ from ...training.recipe import DetectionRecipe
 from ...training.sampling import Plan, Sample
 from ...training.task import Loss, Start, Task, with_settings
 from ..classes import with_classes
-from ..evaluation.detection import MOST_CLASSES, plain_name
+from ..evaluation.detection import MAX_CLASSES, plain_name
 from ..loading import LOADER, load_model
 from ..phrase_checks import check_phrases
 from .class_loss import Truth, class_loss
@@ -140,9 +140,9 @@ def _name_classes(earlier: list[str], corpora: Sequence[Corpus]) -> dict[str, st
         for name, source, box in sorted(rows, key=lambda row: order.get(row[0], 0)):
             if box:
                 first.setdefault(plain_name(name), (name, source))
-    if not 0 < len(first) <= MOST_CLASSES:
+    if not 0 < len(first) <= MAX_CLASSES:
         count = plural(len(first), "class", "es")
         raise PamlError(
-            f"{corpora[0].name} has {count}, and a detector takes 1 to {MOST_CLASSES:,}."
+            f"{corpora[0].name} has {count}, and a detector takes 1 to {MAX_CLASSES:,}."
         )
     return dict(first.values())

@@ -13,7 +13,7 @@ from modeling_paml.modeling_paml import PamlModel
 from modeling_paml.owl_vit import Tokens
 
 from ...training.sampling import Sample
-from ..expressions.wordings import plain_phrases, rare_phrases
+from ..expressions.templates import plain_phrases, rare_phrases
 from ..lexicon import everyday_names, rare_words
 from .batches import Batcher
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from .scene import Thing, area, share_inside
 
-ACROSS, DOWN = 0, 1
+X, Y = 0, 1
 MARGIN = 0.08  # of the photo: the least distance at which an order is plain to see
 SIZE_RATIO = 1.8
 ORDINALS = {1: ("second", "2nd"), 2: ("third", "3rd")}
@@ -17,13 +17,13 @@ def _side(word: str) -> tuple[str, ...]:
 
 
 def _counted(word: str, figure: str, side: str) -> tuple[str, ...]:
-    patterns = ("{} * from {}", "the {} * from the {}")
-    wordings = [pattern.format(ordinal, side) for ordinal in (word, figure) for pattern in patterns]
-    return (*wordings, f"* {word} from {side}")
+    forms = ("{} * from {}", "the {} * from the {}")
+    templates = [form.format(ordinal, side) for ordinal in (word, figure) for form in forms]
+    return (*templates, f"* {word} from {side}")
 
 
 # A star stands for the noun.
-WORDINGS = {
+TEMPLATES = {
     "left": _side("left"),
     "right": _side("right"),
     "middle": ("middle *", "* in middle", "the * in the middle", "center *", "the middle *"),
@@ -41,34 +41,34 @@ WORDINGS = {
 }
 
 
-def places(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
-    """The keys of WORDINGS that fit `thing`, and plainly fit none of its rivals."""
+def places(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
+    """The keys of TEMPLATES that fit `thing`, and plainly fit none of its distractors."""
     found = []
-    for axis, start, end in ((ACROSS, "left", "right"), (DOWN, "top", "bottom")):
+    for axis, start, end in ((X, "left", "right"), (Y, "top", "bottom")):
         for word, sign in ((start, -1), (end, 1)):
-            # Among rivals it need only be the outermost. Alone, it must lie well to that side.
-            off_centre = sign * (thing.centre(axis) - 0.5) > (-0.05 if rivals else 0.17)
-            if off_centre and all(_is_beyond(thing, rival, axis, sign) for rival in rivals):
+            # Among distractors it need only be the outermost. Alone, it must lie well to that side.
+            off_centre = sign * (thing.centre(axis) - 0.5) > (-0.05 if distractors else 0.17)
+            if off_centre and all(_is_beyond(thing, other, axis, sign) for other in distractors):
                 found.append(word)
-    if rivals and all(rival.is_single for rival in rivals):
-        found += _in_a_row(thing, rivals) + _by_size(thing, rivals)
+    if distractors and all(other.is_single for other in distractors):
+        found += _in_a_row(thing, distractors) + _by_size(thing, distractors)
     return found
 
 
-def _is_beyond(thing: Thing, rival: Thing, axis: int, sign: int) -> bool:
-    if rival.is_single and share_inside(rival.box, thing.box) > 0.9:  # it may be a part of it
+def _is_beyond(thing: Thing, other: Thing, axis: int, sign: int) -> bool:
+    if other.is_single and share_inside(other.box, thing.box) > 0.9:  # it may be a part of it
         return False
     edge = axis + 1 + sign
-    if sign * (rival.box[edge] - thing.box[edge]) > 0.02:
+    if sign * (other.box[edge] - thing.box[edge]) > 0.02:
         return False
     # People side by side differ in height without one being on top.
-    overlap = (0.25 if axis == ACROSS else 0.6) * min(thing.extent(axis), rival.extent(axis))
-    return sign * (thing.centre(axis) - rival.centre(axis)) > max(MARGIN, overlap)
+    overlap = (0.25 if axis == X else 0.6) * min(thing.extent(axis), other.extent(axis))
+    return sign * (thing.centre(axis) - other.centre(axis)) > max(MARGIN, overlap)
 
 
-def _in_a_row(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
-    row = sorted([thing, *rivals], key=lambda each: each.centre(ACROSS))
-    if not all(_is_beyond(right, left, ACROSS, 1) for left, right in pairwise(row)):
+def _in_a_row(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
+    row = sorted([thing, *distractors], key=lambda each: each.centre(X))
+    if not all(_is_beyond(right, left, X, 1) for left, right in pairwise(row)):
         return []
     before, after = row.index(thing), row[::-1].index(thing)
     if before == after:
@@ -77,12 +77,12 @@ def _in_a_row(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
     return [f"{ORDINALS[steps][0]} {side}"] if steps in ORDINALS else []
 
 
-def _by_size(thing: Thing, rivals: Sequence[Thing]) -> list[str]:
+def _by_size(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
     """What is both larger and lower in the photo is nearer."""
     found = []
     for depth, size, sign in (("front", "big", 1), ("back", "small", -1)):
-        if all((area(thing.box) / area(rival.box)) ** sign > SIZE_RATIO for rival in rivals):
-            if all(sign * (thing.box[3] - rival.box[3]) > MARGIN for rival in rivals):
+        if all((area(thing.box) / area(other.box)) ** sign > SIZE_RATIO for other in distractors):
+            if all(sign * (thing.box[3] - other.box[3]) > MARGIN for other in distractors):
                 found.append(depth)
             if not thing.is_person:
                 found.append(size)

@@ -34,13 +34,13 @@ SYNONYMS = {
 }
 
 
-def call(name: str, rng: Random) -> str:
+def synonym(name: str, rng: Random) -> str:
     """A class's name, or at times another word for it."""
     return rng.choice(SYNONYMS[name]) if name in SYNONYMS and rng.random() < 0.4 else name
 
 
-def ask_for(name: str, rng: Random) -> str:
-    called = call(name, rng)
+def paraphrase(name: str, rng: Random) -> str:
+    called = synonym(name, rng)
     article = with_article(called)
     return rng.choice([called, article, article, f"the {called}", f"a photo of {article}"])
 
@@ -68,7 +68,7 @@ def rare_phrases(name: str, first: str, second: str) -> list[str]:
     return [first, with_article(f"{second} {name}") if len(second) % 2 else f"{second} {name}"]
 
 
-def count_of(name: str, count: int, rng: Random) -> str:
+def group_phrase(name: str, count: int, rng: Random) -> str:
     """A phrase for several things together, which have one box."""
     amounts = [NUMERALS[count]] * 3 if count in NUMERALS else ["many", "a crowd of"]
     amounts += ["a group of", "several"] if count > 2 else ["a pair of", "both"]
