@@ -285,18 +285,18 @@ def place_prior(w: Weights, words: Tensor, side: int) -> Tensor:
 
 def pick_instance(w: Weights, dense: Tensor, f_disv: Tensor, pair: Pair) -> Tensor:
     """Redraw the map for the object at its best cell."""
-    side, looks = math.isqrt(len(dense)), w.linear("looks", pair.f_v)
+    side, appearance = math.isqrt(len(dense)), w.linear("appearance", pair.f_v)
     seed = pair.cells.nonzero()[dense[pair.cells].argmax(), 0]
-    about = F.gelu(w.linear("seed", torch.cat([f_disv[seed], looks[seed]])))
-    change, bias = w.linear("wanted", about).tensor_split([looks.shape[1]])
-    quarters = zip(looks.chunk(4, 1), (looks[seed] + change / 4).chunk(4), strict=True)
+    about = F.gelu(w.linear("seed", torch.cat([f_disv[seed], appearance[seed]])))
+    change, bias = w.linear("seed_query", about).tensor_split([appearance.shape[1]])
+    quarters = zip(appearance.chunk(4, 1), (appearance[seed] + change / 4).chunk(4), strict=True)
     likeness = [own @ wanted / wanted.norm() / len(wanted) ** 0.5 for own, wanted in quarters]
     x, y = ((columns_and_rows(side) - columns_and_rows(side)[seed]) * 4 / side).T
     places = [x, y, x**2 / 2, y**2 / 2]
     strength = [dense.detach() / 3, (dense - dense[seed]).detach() / 3]
 
-    clues = (torch.stack([*likeness, *places, *strength]) * pair.cells).view(-1, side, side)
-    near = F.gelu(F.conv2d(clues, w["near.weight"], w["near.bias"] + bias, padding=1))
+    features = (torch.stack([*likeness, *places, *strength]) * pair.cells).view(-1, side, side)
+    near = F.gelu(F.conv2d(features, w["near.weight"], w["near.bias"] + bias, padding=1))
     far = F.gelu(F.conv2d(near, w["far.weight"], w["far.bias"], padding=2, dilation=2))
     outline = w["shape"] @ about @ torch.stack([*places, torch.ones_like(x)])
     return dense + 4 * w["output"] @ (near + far).flatten(1) + outline

@@ -15,10 +15,8 @@ import torch
 from paml import Captioner, ReadOptions
 from paml.captioning.metrics import CaptionScores, tidy
 from paml.core.batching import batched
-from paml.core.digests import file_digest, weights_digest
 from paml.core.files import read_json, write_json_lines
 from paml.data.held_out import load_test_split
-from paml.training.features import FeatureCache
 
 MIN_AREA_SHARE = 0.25
 LEFT_OUT = ("person", "dining table")
@@ -45,16 +43,12 @@ def main_objects(instances: Path) -> dict[str, str]:
 @torch.no_grad()
 def caption(captioner: Captioner, paths: list[str]) -> Captions:
     model, processor = captioner.model, captioner.processor
-    detector, fit = model.detector, processor.image_processor
-    assert detector is not None
-    settings = ["patches", weights_digest(detector.heads), fit.to_dict()]
-    cache = FeatureCache(detector.backbone, settings, {path: file_digest(path) for path in paths})
-    cache.fill(lambda batch: detector.embed(fit(batch)["pixel_values"]), 1, "photo")
+    assert model.detector is not None
     found: Captions = {}
-    for batch in batched(paths, 32):
-        patches = cache.read(batch)
+    for batch in batched(paths, 8):
+        tokens = model.detector.detect(processor(batch)["pixel_values"])
         off, on = (
-            processor.batch_decode(model.generate(patch_features=patches, name_objects=switch))
+            processor.batch_decode(model.generate(tokens=tokens, name_objects=switch))
             for switch in (False, True)
         )
         found |= zip(batch, zip(off, on, strict=True), strict=True)

@@ -83,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     unseen = [make_scene(args.scenes + number) for number in range(args.test_scenes)]
     print(f"| {len(unseen):,} scenes, % for each seed | Relation right | All other words right |")
     print("|---|---|---|")
-    withheld = patch("modeling_paml.oscar_parts.box_numbers", no_box_numbers)
+    withheld = patch("modeling_paml.oscar_embeddings.box_numbers", no_box_numbers)
     with TemporaryDirectory() as scratch, withheld:
         data = write_scenes(Path(scratch, "scenes"), range(args.scenes))
         flags = "--data", data, "--regions", data.with_name("regions"), "--recipe", args.recipe

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers import initialization as init
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 
@@ -81,33 +82,6 @@ class PhotoAttention(Attention):
         return self.attend(self.queries(text), key, value, mask)
 
 
-class WordAttention(Attention):
-    """Attention from a photo's many cells to a phrase's few words.
-
-    It returns the two factors of its result, `weights @ words`. A linear map of the result can
-    then be applied to the words, and not to every cell.
-    """
-
-    def __init__(self, size: int, num_heads: int, dropout: float) -> None:
-        super().__init__(size, num_heads, dropout)
-        self.output = nn.Linear(size, size, bias=False)  # the values' bias covers it
-
-    def forward(  # type: ignore[override]
-        self, image: Tensor, text: Tensor, mask: Tensor | None, photo_index: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return (phrases, cells, heads * words) and (phrases, heads * words, size)."""
-        query = per_phrase(self.split_heads(self.query(image)), photo_index)
-        logits = self.split_heads(self.key(text) * query.shape[-1] ** -0.5) @ query.mT
-        if mask is not None:
-            logits = logits.masked_fill(~mask[:, None, :, None], -torch.inf)
-        weights = F.dropout(logits.softmax(-2), self.dropout, self.training)
-
-        heads = torch.eye(self.num_heads, dtype=query.dtype, device=query.device)
-        own_channels = heads.repeat_interleave(query.shape[-1], 1)[:, None]
-        words = self.output(self.value(text)[:, None] * own_channels)
-        return weights.flatten(1, 2).mT, words.flatten(1, 2)
-
-
 class SingleQueryAttention(nn.Module):
     """Attention for one query, which takes on the projections that each token would get.
 
@@ -122,6 +96,10 @@ class SingleQueryAttention(nn.Module):
         self.value_weight = nn.Parameter(torch.empty(size, size))
         self.output = nn.Linear(size, size)
         self.dropout = nn.Dropout(dropout)
+
+    def init_own_weights(self) -> None:
+        init.xavier_uniform_(self.key_weight)
+        init.xavier_uniform_(self.value_weight)
 
     def forward(
         self,
@@ -148,10 +126,6 @@ class SingleQueryAttention(nn.Module):
         pooled = self.dropout(weights) @ values
         read = torch.einsum("phc,hdc->phd", pooled, self.value_weight.unflatten(0, heads))
         return self.output(read.flatten(1)), weights
-
-
-class Correction(nn.Linear):
-    """A linear layer that starts at zero, so that what it is added to starts unchanged."""
 
 
 class TransformerLayer(GradientCheckpointingLayer):
@@ -194,6 +168,12 @@ def per_phrase(per_photo: Tensor, photo_index: Tensor) -> Tensor:
         return per_photo.expand(photo_index.shape[0], *per_photo.shape[1:])
     # As rows of a table, since that has the fastest gradient.
     return F.embedding(photo_index, per_photo.flatten(1)).unflatten(1, per_photo.shape[1:])
+
+
+def required(value: Tensor | None, name: str) -> Tensor:
+    if value is None:
+        raise ValueError(f"{name} is missing. Pass the processor's output: model(**inputs).")
+    return value
 
 
 def photo_of_each(phrases: Tensor, num_photos: int, photo_index: Tensor | None) -> Tensor:

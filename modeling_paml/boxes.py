@@ -11,13 +11,28 @@ def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
     return torch.cat([centre - size / 2, centre + size / 2], -1)
 
 
+def intersection(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
+    (a_low, a_high), (b_low, b_high) = a_xyxy.chunk(2, -1), b_xyxy.chunk(2, -1)
+    return _area(a_low.maximum(b_low), a_high.minimum(b_high))
+
+
 def iou_and_giou(a_xyxy: Tensor, b_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     (a_low, a_high), (b_low, b_high) = a_xyxy.chunk(2, -1), b_xyxy.chunk(2, -1)
-    overlap = _area(a_low.maximum(b_low), a_high.minimum(b_high))
+    overlap = intersection(a_xyxy, b_xyxy)
     union = _area(a_low, a_high) + _area(b_low, b_high) - overlap
     hull = _area(a_low.minimum(b_low), a_high.maximum(b_high))
     iou = overlap / union.clamp(min=TINY)
     return iou, iou - (hull - union) / hull.clamp(min=TINY)
+
+
+def log_area(boxes_cxcywh: Tensor) -> Tensor:
+    return boxes_cxcywh[..., 2:].log().sum(-1)
+
+
+def apply_deltas(boxes_cxcywh: Tensor, deltas: Tensor) -> Tensor:
+    """Move each box by shares of its own size, and scale it, as R-CNN does."""
+    (centre, size), (move, grow) = boxes_cxcywh.chunk(2, -1), deltas.chunk(2, -1)
+    return torch.cat([centre + move * size, size * grow.clamp(max=2).exp()], -1)
 
 
 def grid_side(cells: int) -> int:

@@ -1,28 +1,35 @@
-"""The encoder on OWL-ViT (section 3.1). Each image token has a box, and a phrase keeps the best."""
+"""The encoder (section 3.1) on a detector. Each token has a box, and a phrase keeps the best."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import AutoModel
 
 from .attention import TransformerLayer, per_phrase
-from .boxes import to_xyxy
-from .configuration_paml import PamlConfig
-from .encoder import without_pooler
-from .owl_queries import embed_tokens
-from .owl_vit import Lexicon, Tokens, embed_patches, owl_vit_class
+from .boxes import log_area, to_xyxy
+from .candidate_lexicon import Lexicon
+from .configuration_paml import CandidateConfig
+from .detector import Detector, as_detector, detector_sizes, new_detector_network
+from .layers import new_backbone
 
 PADDING_LOGIT = -100.0
-# Candidates are ranked by their logit, and by these shares of their objectness and log area.
-# A phrase with no noun, such as "the left one", then still has the photo's main objects.
-OBJECTNESS_SHARE, AREA_SHARE = 0.5, 0.3
-CLUES, WORD_CLUES, WORD_CHANNELS = 17, 2, 32
+NUM_FEATURES, NUM_WORD_FEATURES, WORD_CHANNELS = 17, 2, 32
 WORD_DROPOUT = 0.1
 
 
-class PhotoTokens(NamedTuple):
+class PhotoFeatures(NamedTuple):
+    """The detector's `Tokens`, with two more columns. Padding has a box of no size."""
+
+    features: Tensor
+    keys: Tensor
+    shifts: Tensor
+    boxes_cxcywh: Tensor
+    objectness: Tensor  # the log-sum-exp of a token's logits for all the everyday names
+    best_names: Tensor  # the likeliest of those
+
+
+class CandidatePhotos(NamedTuple):
     """All that the model takes from photos, whatever the phrases: (photos, tokens, ...)."""
 
     image: Tensor
@@ -31,12 +38,12 @@ class PhotoTokens(NamedTuple):
     objectness: Tensor
     boxes_cxcywh: Tensor
     sizes: Tensor | None = None  # the processor's `photo_sizes`
-    class_odds: Tensor | None = None  # for each of the classes that a model was taught
+    class_logits: Tensor | None = None  # for each of the classes that a model was taught
     class_boxes: Tensor | None = None
 
 
 class Selection(NamedTuple):
-    """What OWL-ViT says of each phrase's candidates, (phrases, candidates, ...)."""
+    """What the detector says of each phrase's candidates, (phrases, candidates, ...)."""
 
     tokens: Tensor
     image: Tensor
@@ -53,40 +60,36 @@ class Candidates(NamedTuple):
     text_mask: Tensor
     tokens: Tensor  # each candidate's place among its photo's tokens
     boxes_cxcywh: Tensor
-    logits: Tensor  # OWL-ViT's own, for the whole phrase
-    prompted_logits: Tensor  # and for "a photo of" the phrase
+    logits: Tensor  # the detector's own, for the whole phrase
     objectness: Tensor
-    image_mask: None = None  # none is padding
+    teacher_choice: Tensor  # logits of a softmax over the candidates
+    teacher_score: Tensor  # each candidate's logit for being a target
     class_scores: Tensor | None = None  # -1 unless the phrase is about a taught class
     is_class_name: Tensor | None = None  # and says nothing else, (phrases, 1)
 
-    @property
-    def own_image(self) -> Tensor:
-        return self.image
-
 
 class CandidateEncoder(nn.Module):
-    """`vision_backbone` is the whole of OWL-ViT. Its text tower knows what things look like but
-    not "left" or "behind", so `text_backbone` reads the words too.
+    """`vision_backbone` is the whole detector. Its text tower knows what things look like but not
+    "left" or "behind", so `text_backbone` reads the words too.
     """
 
     early_layer = 0  # only the tower's last is read
 
-    def __init__(self, config: PamlConfig) -> None:
+    def __init__(self, config: CandidateConfig) -> None:
         super().__init__()
-        owl, text, size = config.vision_config, config.text_config, config.hidden_size
-        self.num_candidates = config.num_candidates
-        self.num_training_candidates = config.num_training_candidates
-        self.feature_dropout = config.feature_dropout
-        self.widths = text.hidden_size, owl.projection_dim
-        self.vision_backbone = owl_vit_class()._from_config(owl)
-        self.text_backbone = AutoModel.from_config(text, **without_pooler(text))
-        self.lexicon = Lexicon(owl, config.num_names)
+        text, size = config.text_config, config.hidden_size
+        self.config, self.sizes = config, detector_sizes(config.vision_config)
+        self.widths = text.hidden_size, self.sizes.query_size  # of the phrase features' parts
+        self.vision_backbone = new_detector_network(config.vision_config)
+        self.text_backbone = new_backbone(text)
+        self.lexicon = Lexicon(self.sizes, config.num_names)
 
-        self.image_projection = nn.Linear(owl.vision_config.hidden_size, size)
-        self.clues = nn.Sequential(nn.Linear(CLUES, size), nn.GELU(), nn.Linear(size, size))
-        self.word_gates = nn.Linear(config.fusion_size, WORD_CLUES * WORD_CHANNELS)
-        self.word_clues = nn.Linear(WORD_CLUES * WORD_CHANNELS, size, bias=False)
+        self.image_projection = nn.Linear(self.sizes.feature_size, size)
+        self.feature_mlp = nn.Sequential(
+            nn.Linear(NUM_FEATURES, size), nn.GELU(), nn.Linear(size, size)
+        )
+        self.word_gates = nn.Linear(config.fusion_size, NUM_WORD_FEATURES * WORD_CHANNELS)
+        self.word_projection = nn.Linear(NUM_WORD_FEATURES * WORD_CHANNELS, size, bias=False)
         self.image_norm = nn.LayerNorm(size)
 
         width = config.fusion_size
@@ -99,6 +102,10 @@ class CandidateEncoder(nn.Module):
         self.text_projection = nn.Linear(width, size)
 
     @property
+    def detector(self) -> Detector:
+        return as_detector(self.vision_backbone)
+
+    @property
     def photo_readers(self) -> tuple[Any, ...]:
         """The parts that `embed_photos` runs."""
         return self.vision_backbone, self.lexicon
@@ -108,27 +115,40 @@ class CandidateEncoder(nn.Module):
         """The parts that `embed_phrases` runs."""
         return self.text_backbone, *self.photo_readers
 
+    @torch.no_grad()
     def embed_photos(self, pixel_values: Tensor) -> Tensor:
-        return embed_patches(self.vision_backbone, pixel_values, self.lexicon.names)
+        """The fields of `PhotoFeatures` side by side, so that a cache holds them as one array."""
+        tokens = self.detector.detect(pixel_values)
+        logits = tokens.logits(self.lexicon.names)
+        naming = logits.logsumexp(-1, keepdim=True), logits.argmax(-1, keepdim=True)
+        return torch.cat([part.float() for part in (*tokens, *naming)], -1)
+
+    def unpack(self, photo_features: Tensor) -> PhotoFeatures:
+        widths = self.sizes.feature_size, self.sizes.query_size, 1, 4, 1, 1
+        return PhotoFeatures(*photo_features.split(widths, -1))
 
     @torch.no_grad()
     def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
-        """Each token in its context, beside its query from `embed_tokens`."""
-        owl, reader = self.vision_backbone, self.text_backbone
+        """Each token in its context, beside a query: the whole phrase's at the start token, the
+        prompted phrase's at the end token, and between them each word's own.
+        """
+        reader, prompted_ids = self.text_backbone, self.lexicon.prompted(input_ids)
         spelt = self.lexicon.respell(input_ids, reader.get_input_embeddings())
         words = reader(inputs_embeds=spelt, attention_mask=attention_mask).last_hidden_state
-        queries = embed_tokens(owl, input_ids, self.lexicon.prompted(input_ids))
+        whole, prompted, alone = self.detector.embed_phrases(input_ids, prompted_ids)
+        is_end = input_ids == input_ids.max()
+        queries = torch.where(is_end[..., None], prompted, torch.cat([whole, alone, prompted], 1))
         return torch.cat([words, queries.to(words.dtype)], -1)
 
     def encode_photos(
         self, photo_features: Tensor, pixel_mask: Tensor | None, grid_size: int | None = None
-    ) -> PhotoTokens:
-        """The half that runs once a photo. OWL-ViT has no use for a mask."""
+    ) -> CandidatePhotos:
+        """The half that runs once a photo. A detector has no use for a mask."""
         if grid_size is not None:
             raise ValueError("grid_size has no effect on a model with candidates")
-        tokens = Tokens.unpack(photo_features, self.vision_backbone.config)
+        tokens = self.unpack(photo_features)
         image = self.image_projection(tokens.features.to(self.image_norm.weight.dtype))
-        return PhotoTokens(
+        return CandidatePhotos(
             image=F.layer_norm(image, image.shape[-1:]),
             keys=tokens.keys.contiguous(),
             shifts=torch.where(tokens.boxes_cxcywh[..., 2:3] > 0, tokens.shifts, PADDING_LOGIT),
@@ -138,7 +158,7 @@ class CandidateEncoder(nn.Module):
 
     def forward(
         self,
-        photos: PhotoTokens,
+        photos: CandidatePhotos,
         phrase_features: Tensor,
         attention_mask: Tensor | None,
         photo_index: Tensor,
@@ -147,24 +167,28 @@ class CandidateEncoder(nn.Module):
         words, queries = phrase_features.split(self.widths, -1)
         with torch.autocast(words.device.type, enabled=False):
             logits = self.match(photos, queries, photo_index)
-            tokens = self.select(logits, per_phrase(prominence(photos), photo_index))
+            tokens = self.select(logits, per_phrase(self.prominence(photos), photo_index))
             selection = self.gather(photos, tokens, queries, photo_index)
         return self.describe(selection, words, attention_mask)
 
-    def match(self, photos: PhotoTokens, queries: Tensor, photo_index: Tensor) -> Tensor:
+    def match(self, photos: CandidatePhotos, queries: Tensor, photo_index: Tensor) -> Tensor:
         """Each phrase's logits on its photo, (phrases, tokens)."""
         # Every phrase on every photo costs less than a copy of the keys for each phrase.
         pairs = (photos.keys @ queries[:, 0].float().T + photos.shifts).permute(2, 0, 1)
         return pairs[torch.arange(queries.shape[0], device=queries.device), photo_index]
 
+    def prominence(self, photos: CandidatePhotos) -> Tensor:
+        terms = {"objectness": photos.objectness, "log_area": log_area(photos.boxes_cxcywh)}
+        return weighted_sum(self.config.ranking_weights, terms)
+
     def select(self, logits: Tensor, bonus: Tensor) -> Tensor:
         """Return each phrase's candidates among its photo's tokens, the best match first."""
         ranking = logits + bonus - PADDING_LOGIT * (logits == logits.amax(-1, keepdim=True))
-        count = self.num_training_candidates if self.training else self.num_candidates
+        count = self.config.num_training_candidates if self.training else self.config.num_candidates
         return ranking.topk(min(count, ranking.shape[1])).indices
 
     def gather(
-        self, photos: PhotoTokens, tokens: Tensor, queries: Tensor, photo_index: Tensor
+        self, photos: CandidatePhotos, tokens: Tensor, queries: Tensor, photo_index: Tensor
     ) -> Selection:
         image, keys, shifts, objectness, boxes = (take(t, tokens, photo_index) for t in photos[:5])
         return Selection(tokens, image, keys @ queries.float().mT + shifts, objectness, boxes)
@@ -177,8 +201,9 @@ class CandidateEncoder(nn.Module):
         whole, prompted = logits[..., 0], logits.gather(-1, ends)[..., 0]
 
         if self.training:  # without its features, a row teaches what holds for any kind of thing
-            image = image * (torch.rand_like(image[:, :1, :1]) >= self.feature_dropout)
-        image = image + self.clues(_clues(whole, prompted, objectness, boxes).to(image.dtype))
+            image = image * (torch.rand_like(image[:, :1, :1]) >= self.config.feature_dropout)
+        features = _match_and_geometry(whole, prompted, objectness, boxes)
+        image = image + self.feature_mlp(features.to(image.dtype))
         words = self.fusion_input(F.dropout(words, WORD_DROPOUT, self.training))
         image = self.image_norm(image + self.read_words(words, mask, logits, objectness))
 
@@ -188,19 +213,32 @@ class CandidateEncoder(nn.Module):
             keys_and_values = () if reader is None else reader.keys_and_values(image)
             text = layer(text, mask.bool(), *keys_and_values, None, own)
         text = self.text_projection(text + words)  # new fusion layers soon wash out the rarer words
-        return Candidates(image, text, mask.bool(), tokens, boxes, whole, prompted, objectness)
+        teacher = self.teach(whole, prompted, objectness, boxes)
+        return Candidates(image, text, mask.bool(), tokens, boxes, whole, objectness, *teacher)
+
+    def teach(
+        self, logits: Tensor, prompted: Tensor, objectness: Tensor, boxes_cxcywh: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The teacher's choice and score: what the detector alone says of the candidates."""
+        terms = {"logit": logits, "prompted": prompted, "gap": logits - logits.amax(-1, True)}
+        terms |= {"objectness": objectness, "log_area": log_area(boxes_cxcywh)}
+        choice, score = self.config.teacher_choice_weights, self.config.teacher_score_weights
+        return weighted_sum(choice, terms), weighted_sum(score, terms) + score["bias"]
 
     def read_words(self, words: Tensor, mask: Tensor, logits: Tensor, objectness: Tensor) -> Tensor:
         """How well each word alone fits a candidate, weighed by that word's role in the phrase."""
         among_candidates = (logits - logits.amax(1, keepdim=True)).exp()
-        among_names = (logits - objectness[..., None] + 4.5).sigmoid()
-        gates = (self.word_gates(words) * mask[..., None].to(words.dtype)).chunk(WORD_CLUES, -1)
-        pairs = zip((among_candidates, among_names), gates, strict=True)
-        return self.word_clues(torch.cat([fit.to(gate.dtype) @ gate for fit, gate in pairs], -1))
+        among_names = (logits - objectness[..., None] + self.config.word_logit_offset).sigmoid()
+        gates = self.word_gates(words) * mask[..., None].to(words.dtype)
+        pairs = zip((among_candidates, among_names), gates.chunk(2, -1), strict=True)
+        gated = [fit.to(gate.dtype) @ gate for fit, gate in pairs]
+        return self.word_projection(torch.cat(gated, -1))
 
 
-def _clues(logits: Tensor, prompted: Tensor, objectness: Tensor, boxes_cxcywh: Tensor) -> Tensor:
-    """A candidate's match and place, which mean the same for any kind of thing. All near ±1."""
+def _match_and_geometry(
+    logits: Tensor, prompted: Tensor, objectness: Tensor, boxes_cxcywh: Tensor
+) -> Tensor:
+    """Features that mean the same for any kind of thing. All are near ±1."""
     gap, prompted_gap = (each - each.amax(-1, keepdim=True) for each in (logits, prompted))
     strengths = [each / 2 + 2 for each in (logits, prompted, logits - objectness)]
     match = [*strengths, gap / 2 + 1, prompted_gap / 2 + 1, 2 * gap.exp(), objectness / 2]
@@ -208,9 +246,10 @@ def _clues(logits: Tensor, prompted: Tensor, objectness: Tensor, boxes_cxcywh: T
     return torch.cat([torch.stack(match, -1), place, boxes_cxcywh[..., 2:].log() + 1.5], -1)
 
 
-def prominence(photos: PhotoTokens) -> Tensor:
-    log_area = photos.boxes_cxcywh[..., 2:].log().sum(-1)
-    return OBJECTNESS_SHARE * photos.objectness + AREA_SHARE * log_area
+def weighted_sum(weights: dict[str, float], terms: dict[str, Tensor]) -> Tensor:
+    """In the order of `terms`, since a stored table has none, and rounding depends on it."""
+    first, *others = (weights[name] * term for name, term in terms.items() if name in weights)
+    return sum(others, first)
 
 
 def take(per_token: Tensor, tokens: Tensor, photo_index: Tensor) -> Tensor:

@@ -7,24 +7,33 @@ from torch.nn import functional as F
 from .boxes import TINY, iou_and_giou, to_xyxy
 from .candidate_decoder import Choices
 from .candidate_encoder import Candidates
-from .configuration_paml import PamlConfig
-from .teacher import teacher_choice, teacher_odds
+from .configuration_paml import CandidateConfig
 
 HIT, NEAR = 0.5, 0.4  # IoUs: a right box, and one that is worth correcting
 TEACHER_BOX_SHARE = 0.3
 
 
 def candidate_loss(
-    choices: Choices, odds: Tensor, candidates: Candidates, labels: Tensor, config: PamlConfig
+    choices: Choices,
+    logits: Tensor,
+    candidates: Candidates,
+    labels: Tensor,
+    config: CandidateConfig,
 ) -> Tensor:
-    """labels: (phrases, targets, 4) padded with zeros, and negative for a pseudo-label."""
-    labelled = target_loss(choices, odds, candidates, labels.clamp(min=0), config)
-    pseudo_labelled = teacher_loss(choices, odds, candidates, config)
-    return torch.where(labels[:, 0, 2] < 0, pseudo_labelled, labelled)
+    """The mean. labels: (phrases, targets, 4) padded with zeros, negative for a pseudo-label."""
+    labels = (labels if labels.ndim == 3 else labels[:, None]).float()
+    with torch.autocast(labels.device.type, enabled=False):
+        labelled = target_loss(choices, logits, candidates, labels.clamp(min=0), config)
+        pseudo_labelled = teacher_loss(choices, logits, candidates, config)
+    return torch.where(labels[:, 0, 2] < 0, pseudo_labelled, labelled).mean()
 
 
 def target_loss(
-    choices: Choices, odds: Tensor, candidates: Candidates, targets: Tensor, config: PamlConfig
+    choices: Choices,
+    logits: Tensor,
+    candidates: Candidates,
+    targets: Tensor,
+    config: CandidateConfig,
 ) -> Tensor:
     """Each candidate answers for the target that it overlaps most."""
     pairs = to_xyxy(candidates.boxes_cxcywh)[:, :, None], to_xyxy(targets)[:, None]
@@ -34,7 +43,7 @@ def target_loss(
 
     weights = choices.logits[:, -1].detach().softmax(-1).add(0.02) * (start > NEAR)
     weights = weights / weights.sum(-1, keepdim=True).clamp(min=TINY)
-    scoring = instance_loss(odds, iou, nearest, targets[..., 2] > 0)
+    scoring = instance_loss(logits, iou, nearest, targets[..., 2] > 0)
     fit = choice_loss(choices.logits, iou) + fit_loss(choices, truth, weights, config)
     return fit + config.score_loss_weight * scoring
 
@@ -48,7 +57,9 @@ def choice_loss(logits: Tensor, iou: Tensor) -> Tensor:
     return (losses * (best > 0)).mean(-1)
 
 
-def fit_loss(choices: Choices, truth_cxcywh: Tensor, weights: Tensor, config: PamlConfig) -> Tensor:
+def fit_loss(
+    choices: Choices, truth_cxcywh: Tensor, weights: Tensor, config: CandidateConfig
+) -> Tensor:
     """Eq. 16 for each candidate, as a mean over the stages."""
     boxes, truth_cxcywh = choices.boxes_cxcywh, truth_cxcywh[:, None]
     l1 = (boxes - truth_cxcywh).abs().sum(-1)
@@ -57,30 +68,30 @@ def fit_loss(choices: Choices, truth_cxcywh: Tensor, weights: Tensor, config: Pa
     return (each.mean(1) * weights).sum(-1)
 
 
-def instance_loss(odds: Tensor, iou: Tensor, nearest: Tensor, is_target: Tensor) -> Tensor:
+def instance_loss(logits: Tensor, iou: Tensor, nearest: Tensor, is_target: Tensor) -> Tensor:
     """Cross-entropy, in which each target has one true candidate, as it has in average precision.
 
     A close duplicate of that one counts for little, since it will be suppressed.
     """
     is_hit = iou > HIT
-    merit = torch.where(is_hit, odds.detach() + 6 * iou, -torch.inf)
+    merit = torch.where(is_hit, logits.detach() + 6 * iou, -torch.inf)
     best = merit.new_full(is_target.shape, -torch.inf).scatter_reduce(1, nearest, merit, "amax")
     is_true = is_hit & (merit == best.gather(1, nearest))
     weights = torch.where(is_hit & ~is_true, (1 - iou).square(), 1.0)
-    entropy = F.binary_cross_entropy_with_logits(odds, is_true.float(), weights, reduction="none")
+    entropy = F.binary_cross_entropy_with_logits(logits, is_true.float(), weights, reduction="none")
     return entropy.sum(-1) / is_target.sum(-1).clamp(min=1).sqrt()
 
 
 def teacher_loss(
-    choices: Choices, odds: Tensor, candidates: Candidates, config: PamlConfig
+    choices: Choices, logits: Tensor, candidates: Candidates, config: CandidateConfig
 ) -> Tensor:
-    """Keep OWL-ViT's choice and its boxes, and a score that follows from its logits."""
-    wanted, teacher = teacher_odds(candidates), teacher_choice(candidates).log_softmax(-1)[:, None]
+    """Keep the detector's choice and its boxes, and a score that follows from its logits."""
+    target, teacher = candidates.teacher_score, candidates.teacher_choice.log_softmax(-1)[:, None]
     divergence = F.kl_div(choices.logits.log_softmax(-1), teacher, None, None, "none", True)
     boxes = fit_loss(choices, candidates.boxes_cxcywh, teacher[:, 0].exp(), config)
-    entropy = F.binary_cross_entropy_with_logits(odds, wanted.sigmoid(), reduction="none")
+    entropy = F.binary_cross_entropy_with_logits(logits, target.sigmoid(), reduction="none")
     # Cross-entropy hardly tells low scores apart, and their order is what ranks wrong names.
-    order = F.smooth_l1_loss(odds, wanted, reduction="none")
+    order = F.smooth_l1_loss(logits, target, reduction="none")
     scoring = entropy.sum(-1) + 2 * (order * teacher[:, 0].exp()).sum(-1)
     fit = 2 * divergence.sum(-1).mean(-1) + TEACHER_BOX_SHARE * boxes
     return fit + config.score_loss_weight * scoring

@@ -6,10 +6,14 @@ from typing import Any
 from huggingface_hub.dataclasses import strict
 
 from .configuration_shared import VersionedConfig
+from .migrations import migrate_captioner
 
-FORMAT_VERSION = 2  # that of a model with names. One without is still written in format 1.
 POSITION_ENCODINGS = ("none", "sine", "irpe")
 IRPE_MODES = ("contextual", "bias")
+NAME_SETTINGS = (
+    *("name_threshold", "name_threshold_with_people", "name_min_area", "person_threshold"),
+    *("seen_threshold", "sure_threshold", "familiar_prior", "tag_margin", "copy_penalty"),
+)
 
 
 @strict
@@ -17,9 +21,9 @@ class OscarConfig(VersionedConfig):
     """The defaults are the paper's: BERT-base, on regions as Mask R-CNN gives them."""
 
     model_type = "paml_oscar"
-    newest_format = FORMAT_VERSION
+    migrate = staticmethod(migrate_captioner)
 
-    format_version: int = 1
+    format_version: int = 3
 
     # The transformer. The name and revision say where its first weights came from.
     text_backbone: str | None = None
@@ -52,12 +56,22 @@ class OscarConfig(VersionedConfig):
     vision_revision: str | None = None
     tags: Any = None
     detector_threshold: float | int = 0.03
+    # The IoU above which the weaker of two regions goes, where their tags agree and where not.
+    same_tag_iou: float | int = 0.5
+    other_tag_iou: float | int = 0.8
 
     # The names that constrain a caption. An object needs this score and this share of the photo.
     num_names: int = 0
     name_threshold: float | int = 0.05
     name_threshold_with_people: float | int = 0.3
     name_min_area: float | int = 0.1
+    person_threshold: float | int = 0.1  # a photo has a person at this score
+    seen_threshold: float | int = 0.05  # a name that no token has at this score is not written
+    sure_threshold: float | int = 0.3  # with no person, an object with this score may be any size
+    familiar_prior: float | int = 2.5  # at small sizes, many a dog is taken for a rarer animal
+    tag_margin: float | int = 0.8  # a token that is clearly rather a tag, as a wall is, has no name
+    # About what the model pays for a word of its own, so a search neither seeks nor shuns a copy.
+    copy_penalty: float | int = 1.0
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.hidden_size % self.num_attention_heads:
@@ -72,10 +86,8 @@ class OscarConfig(VersionedConfig):
             raise ValueError("irpe_on holds some of the letters q, k and v")
         if self.irpe_mode == "bias" and "v" in self.irpe_on:
             raise ValueError("iRPE's bias mode has no form for the values. Set irpe_on to qk.")
-        if self.num_names:
-            if not self.detector_config:
-                raise ValueError("num_names needs a detector")
-            self.format_version = FORMAT_VERSION
+        if self.num_names and not self.detector_config:
+            raise ValueError("num_names needs a detector")
         super().__post_init__(**kwargs)
         self.auto_map = {
             "AutoConfig": "configuration_oscar.OscarConfig",
@@ -95,10 +107,12 @@ class OscarConfig(VersionedConfig):
             names = "irpe_on", "irpe_mode", "irpe_grid_size"
             yield f"position_encoding is {self.position_encoding}", names
         if not self.detector_config:
-            yield "the model has no detector", ("detector_threshold",)
+            yield (
+                "the model has no detector",
+                ("detector_threshold", "same_tag_iou", "other_tag_iou"),
+            )
         if not self.num_names:
-            limits = "name_threshold", "name_threshold_with_people", "name_min_area"
-            yield "the model has no names", limits
+            yield "the model has no names", NAME_SETTINGS
 
 
 OscarConfig.register_for_auto_class()

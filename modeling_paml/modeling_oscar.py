@@ -7,29 +7,30 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
-from .arguments import required
-from .attention import Attention
+from .attention import Attention, required
 from .configuration_oscar import OscarConfig
+from .detector import Tokens
 from .oscar_decoding import CachedDecoding, UncachedDecoding
-from .oscar_detector import RegionDetector, Regions
+from .oscar_embeddings import RegionEmbeddings, WordEmbeddings, WordHead
 from .oscar_generation import GenerationSettings, find_captions
-from .oscar_inputs import Captions, Context, takes_output_flags
-from .oscar_layouts import choose_layout
-from .oscar_losses import IGNORED as IGNORED
-from .oscar_losses import masked_token_losses, total_loss
+from .oscar_layouts import Captions, Context, choose_layout
 from .oscar_naming import Constraint, Names
 from .oscar_next_token import LogitsProcessor, NextToken
-from .oscar_parts import RegionEmbeddings, WordEmbeddings, WordHead
+from .oscar_regions import RegionDetector, Regions
 from .oscar_stream import Stream
 
 # isort: split
-# Imported so that `save_pretrained` ships their files with this one.
+# Older versions of transformers copy only the files that this one imports itself.
 from .boxes import rasterize  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
+from .detector_owl import MODEL_TYPES  # noqa: F401
+from .detector_prefix_trees import in_shared_trees  # noqa: F401
+from .migrations import current_name  # noqa: F401
 from .oscar_positions import RegionBlock  # noqa: F401
 from .oscar_search import beam_search  # noqa: F401
 from .positions import bucket  # noqa: F401
@@ -61,8 +62,8 @@ class OscarModel(PreTrainedModel):
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = False
     # How the names of weights begin: those that never train, come pretrained, or fuse the two.
-    frozen_keys = ("detector.backbone.", "detector.heads.", "names.")
-    backbone_keys = ("detector.backbone.", "detector.heads.", "embeddings.words.")
+    frozen_keys = ("detector.backbone.", "names.")
+    backbone_keys = ("detector.backbone.", "embeddings.words.")
     fusion_keys = ()
     irpe_keys = ("regions.block.self_attention.tables.",)
     _supports_sdpa = True
@@ -72,12 +73,13 @@ class OscarModel(PreTrainedModel):
 
     def __init__(self, config: OscarConfig) -> None:
         super().__init__(config)
-        self.detector = None
+        self.detector = self.names = None
         if config.detector_config:
-            tags = len(config.tags)
-            self.detector = RegionDetector(config.detector_config, tags, config.detector_threshold)
-            self.register_buffer("tag_tokens", torch.empty(tags, TAG_PIECES, dtype=torch.long))
-        self.names = Names(config) if config.num_names else None
+            self.detector = RegionDetector(config)
+            tag_tokens = torch.empty(len(config.tags), TAG_PIECES, dtype=torch.long)
+            self.register_buffer("tag_tokens", tag_tokens)
+            if config.num_names:
+                self.names = Names(config, self.detector.sizes.query_size)
         self.embeddings = WordEmbeddings(config)
         self.regions = RegionEmbeddings(config)
         self.stream = Stream(config)
@@ -126,7 +128,6 @@ class OscarModel(PreTrainedModel):
         mask = torch.cat([tag_ids != config.pad_token_id, region_mask.bool()], 1)
         return Context(torch.cat([tags, regions], 1), mask)
 
-    @takes_output_flags
     def forward(
         self,
         input_ids: Tensor,
@@ -136,6 +137,9 @@ class OscarModel(PreTrainedModel):
         is_masked: bool = False,
         match_labels: Tensor | None = None,
         temperature: float = 1.0,
+        return_dict: bool | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         **photos: Tensor,
     ) -> OscarOutput:
         """Figure 2: score each caption on the photo that `photo_index` names.
@@ -147,6 +151,8 @@ class OscarModel(PreTrainedModel):
             another, and `labels` go on through the tags.
         temperature: divides the logits in the losses, to score captions that were sampled at it.
         """
+        if output_attentions or output_hidden_states:
+            raise ValueError("this model gives neither its attentions nor its hidden states")
         context = self.embed_photos(**photos)  # tags, and regions with their position encoding
         wanted, padding = self.word_head.can_learn(labels), self.config.pad_token_id
         captions = Captions.of(input_ids, attention_mask, wanted, photo_index, context, padding)
@@ -159,12 +165,16 @@ class OscarModel(PreTrainedModel):
         match_logits = None if summary is None else self.match_head(summary)[:, 0].float()
 
         if labels is None:
-            return OscarOutput(
+            output = OscarOutput(
                 logits=self.word_head.over_vocabulary(logits, known, captions.wanted)
             )
-        token_losses = masked_token_losses(logits / temperature, known, labels, captions.wanted)
-        loss = total_loss(token_losses, captions.wanted, match_logits, match_labels)
-        return OscarOutput(loss=loss, token_losses=token_losses, match_logits=match_logits)
+        else:
+            losses = _masked_token_losses(logits / temperature, known, labels, captions.wanted)
+            loss = (losses.sum(1) / captions.wanted.sum(1).clamp(min=1)).mean()
+            if match_logits is not None and match_labels is not None:  # the contrastive loss
+                loss = loss + F.binary_cross_entropy_with_logits(match_logits, match_labels.float())
+            output = OscarOutput(loss=loss, token_losses=losses, match_logits=match_logits)
+        return output.to_tuple() if return_dict is False else output
 
     @torch.no_grad()
     def generate(
@@ -174,14 +184,14 @@ class OscarModel(PreTrainedModel):
         generation_config: Any = None,
         logits_processor: Sequence[LogitsProcessor] | None = None,
         name_objects: bool = True,
-        patch_features: Tensor | None = None,
+        tokens: Tokens | None = None,
         **arguments: Any,
     ) -> Tensor:
         """Return token ids from [CLS] on, `num_return_sequences` rows a photo.
 
         arguments: those of `embed_photos`, and the fields of `GenerationSettings`.
         name_objects: where the model has names, each caption says its photo's prominent object.
-        patch_features: what `detector.embed` gave, in place of `pixel_values`.
+        tokens: what `detector.detect` gave, in place of `pixel_values`.
         """
         inputs = inspect.signature(self.embed_photos).parameters
         photos = {name: arguments.pop(name) for name in inputs if name in arguments}
@@ -190,11 +200,11 @@ class OscarModel(PreTrainedModel):
 
         constraints: list[Constraint | None] = []
         if self.detector is not None and photos.get("region_features") is None:
-            if patch_features is None:
-                patch_features = self.detector.embed(required(pixel_values, "pixel_values"))
-            photos = self.region_inputs(self.detector.select(patch_features, config.max_regions))
+            if tokens is None:
+                tokens = self.detector.detect(required(pixel_values, "pixel_values"))
+            photos = self.region_inputs(self.detector.select(tokens, config.max_regions))
             if name_objects and self.names is not None:
-                constraints = self.names(self.detector, patch_features)
+                constraints = self.names(tokens, self.detector.tag_embeddings)
         context = self.embed_photos(pixel_values, **photos)
 
         decoding = CachedDecoding if settings.use_cache else UncachedDecoding
@@ -241,6 +251,16 @@ class OscarModel(PreTrainedModel):
         elif isinstance(module, nn.ParameterDict | WordHead | RegionDetector | Names | OscarModel):
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 init.zeros_(tensor)
+
+
+def _masked_token_losses(logits: Tensor, known: Tensor, labels: Tensor, wanted: Tensor) -> Tensor:
+    """The cross-entropy at each wanted place, and 0 elsewhere: (captions, places).
+
+    logits: a row for each wanted place, and a column for each of the `known` token ids.
+    """
+    targets = torch.searchsorted(known, labels[wanted])
+    losses = F.cross_entropy(logits, targets, reduction="none")
+    return losses.new_zeros(wanted.shape).masked_scatter(wanted, losses)
 
 
 OscarModel.register_for_auto_class("AutoModel")

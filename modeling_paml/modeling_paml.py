@@ -1,8 +1,10 @@
-"""Prototype-Aware Multimodal Alignment (Xie, Zheng and Zheng): a photo and a phrase to a box."""
+"""Prototype-Aware Multimodal Alignment (Xie, Zheng and Zheng): a photo and a phrase to a box.
 
-from collections.abc import Callable
+Figure 1 is `ground`, in `grid_model.py` and in `candidate_model.py`. This file has what they share.
+"""
+
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,84 +12,11 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput
 
-from .answers import candidate_answer, class_answer, grid_answer
-from .arguments import handles_arguments, required
-from .attention import Correction, SingleQueryAttention
-from .candidate_decoder import CandidateDecoder, CandidateScorer, Trust
-from .candidate_discriminative import CandidateDiscriminativeEncoder
-from .candidate_encoder import CandidateEncoder, PhotoTokens
-from .class_encoder import ClassEncoder
-from .class_head import ClassHead
-from .class_names import ClassNames
+from .attention import photo_of_each, required
 from .configuration_paml import PamlConfig
-from .decoder import Decoder
-from .dense_map import PlacePrior, draw_dense_map, keep_similarity
-from .discriminative import DiscriminativeEncoder, Relevance
-from .encoder import EncodedPhotos, Encoder
-from .instances import InstancePicker
-from .objectives import candidate_objective, grid_objective
-from .owl_vit import Lexicon
-from .positions import BucketAttention, RelativeAttention
-from .pretrained import load_backbone, move_upper_layers
-from .prototypes import PrototypeBank, PrototypeInheritance
-from .scoring import Calibrated, Scorer
 
-# isort: split
-# Imported so that `save_pretrained` ships their files with this one.
-from .boxes import to_xyxy  # noqa: F401
-from .candidate_losses import candidate_loss  # noqa: F401
-from .configuration_shared import VersionedConfig  # noqa: F401
-from .losses import box_loss  # noqa: F401
-from .owl_queries import embed_tokens  # noqa: F401
-from .teacher import teacher_odds  # noqa: F401
-
-AnyEncoder = Encoder | CandidateEncoder
-AnyPhotos = EncodedPhotos | PhotoTokens
-
-
-class Parts(NamedTuple):
-    """Figure 1's parts, for one kind of image token."""
-
-    encoder: Callable[[PamlConfig], Any]
-    discriminative_encoder: Callable[[PamlConfig], Any]
-    without_dense_map: Callable[..., Any]
-    decoder: Callable[[PamlConfig], Any]
-    scorer: Callable[[PamlConfig], Any]
-    answer: Callable[..., dict[str, Any]]
-    objective: Callable[..., Tensor]
-
-
-def _unchanged(encoding: Any, focused: Tensor, similarity: Tensor | None) -> Any:
-    return encoding
-
-
-def _without_discriminative_encoder(encoding: Any) -> tuple[Tensor, None]:
-    return encoding.own_image, None
-
-
-def _without_prototypes(focused: Tensor, mask: Tensor | None) -> tuple[Tensor, tuple[None, None]]:
-    return focused, (None, None)
-
-
-ON_A_GRID = Parts(  # as in the paper: one box a phrase
-    encoder=Encoder,
-    discriminative_encoder=DiscriminativeEncoder,
-    without_dense_map=keep_similarity,
-    decoder=Decoder,
-    scorer=Scorer,
-    answer=grid_answer,
-    objective=grid_objective,
-)
-ON_CANDIDATES = Parts(  # OWL-ViT's best boxes for each phrase: any number of instances
-    encoder=CandidateEncoder,
-    discriminative_encoder=CandidateDiscriminativeEncoder,
-    without_dense_map=_unchanged,
-    decoder=CandidateDecoder,
-    scorer=CandidateScorer,
-    answer=candidate_answer,
-    objective=candidate_objective,
-)
-WITH_CLASSES = ON_CANDIDATES._replace(encoder=ClassEncoder, answer=class_answer)
+# Each phrase has its own copy of a photo's tokens, so outside training they go in chunks.
+CPU_CHUNK, GPU_CHUNK = 32, 256
 
 
 @dataclass
@@ -127,8 +56,9 @@ class PamlOutput(ModelOutput):
 
 
 class PamlModel(PreTrainedModel):
+    """Arguments in, a subclass's network, an output out."""
+
     config_class = PamlConfig
-    output_class = PamlOutput
     base_model_prefix = "paml"
     main_input_name = "input_ids"
     supports_gradient_checkpointing = True
@@ -138,54 +68,17 @@ class PamlModel(PreTrainedModel):
     frozen_keys = ()
     fusion_keys = ("encoder.fusion_layers.",)
     _supports_sdpa = True
-    _no_split_modules: ClassVar = [
-        *("Encoder", "DiscriminativeEncoder", "PrototypeBank", "Decoder"),
-        *("CandidateEncoder", "CandidateDiscriminativeEncoder", "CandidateDecoder"),
-        "ClassEncoder",
-    ]
 
-    def __init__(self, config: PamlConfig) -> None:
-        super().__init__(config)
-        parts = ON_CANDIDATES if config.has_candidates else ON_A_GRID
-        parts = WITH_CLASSES if config.classes else parts
-        self.encoder = parts.encoder(config)
-        self.discriminative_encoder = None
-        if config.use_discriminative_encoder:
-            self.discriminative_encoder = parts.discriminative_encoder(config)
-        self.dense_map = draw_dense_map if config.has_dense_map else parts.without_dense_map
-        self.place_prior: nn.Module = nn.Identity()
-        if config.has_dense_map and config.use_place_prior:
-            self.place_prior = PlacePrior(config.text_config.hidden_size)
-        self.instance_picker: nn.Module = nn.Identity()
-        if config.has_dense_map and config.use_instance_picker:
-            self.instance_picker = InstancePicker(config.hidden_size)
-        self.inheritance = PrototypeInheritance(config) if config.use_prototypes else None
-        self.decoder = parts.decoder(config)
-        self.scorer = parts.scorer(config)
-        self.answer, self.objective = parts.answer, parts.objective
-        self.post_init()
-
-    @classmethod
-    def from_backbones(
-        cls, vision: str, text: str, split_text: bool = False, **settings: Any
-    ) -> "PamlModel":
-        """Start a new model from two pretrained backbones, each a Hub id or a folder.
-
-        With `split_text`, a BERT's last layers become the fusion layers, as in ALBEF.
-        `settings` go to `PamlConfig`.
-        """
-        vision_backbone, text_backbone = load_backbone(vision), load_backbone(text)
-        config = PamlConfig(
-            vision_config=vision_backbone.config, text_config=text_backbone.config, **settings
-        )
-        if split_text:
-            config.text_config.num_hidden_layers -= config.num_fusion_layers
-        model = cls(config)
-        if split_text:
-            move_upper_layers(text_backbone, model.encoder.fusion_layers)
-        model.encoder.vision_backbone.load_state_dict(vision_backbone.state_dict())
-        model.encoder.text_backbone.load_state_dict(text_backbone.state_dict())
-        return model
+    def ground(
+        self,
+        photos: Any,
+        phrase_features: Tensor,
+        attention_mask: Tensor | None,
+        photo_index: Tensor,
+        labels: Tensor | None = None,
+    ) -> PamlOutput:
+        """Figure 1, from the backbones' outputs on."""
+        raise NotImplementedError
 
     def encode_photos(
         self,
@@ -194,14 +87,13 @@ class PamlModel(PreTrainedModel):
         photo_sizes: Tensor | None = None,
         photo_features: Tensor | None = None,
         grid_size: int | None = None,
-    ) -> AnyPhotos:
+    ) -> Any:
         """Do all that depends on the photos alone. `forward` takes it as `encoded_photos`."""
         if photo_features is None:
             photo_features = self.encoder.embed_photos(required(pixel_values, "pixel_values"))
         photos = self.encoder.encode_photos(photo_features, pixel_mask, grid_size)
         return photos._replace(sizes=photo_sizes)
 
-    @handles_arguments
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -213,14 +105,14 @@ class PamlModel(PreTrainedModel):
         labels: Tensor | None = None,
         photo_features: Tensor | None = None,
         phrase_features: Tensor | None = None,
-        encoded_photos: AnyPhotos | None = None,
+        encoded_photos: Any = None,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
         grid_size: int | None = None,
         **unused: Any,
     ) -> PamlOutput:
-        """Figure 1: ground each phrase in the photo that `photo_index` names.
+        """Ground each phrase in the photo that `photo_index` names.
 
         The processor makes the arguments up to `labels`, which are boxes like `pred_boxes`, and
         all zeros for an absent object. Where a phrase has several, they are (phrases, targets, 4).
@@ -228,56 +120,49 @@ class PamlModel(PreTrainedModel):
         `photo_features` and `phrase_features` stand in for the outputs of frozen backbones.
         `grid_size` runs the model on a coarser grid than its own, as early training may.
         """
-        # Section 3.1: f_v once a photo, and f_l once a phrase.
+        if encoded_photos is not None and (pixel_values is not None or grid_size is not None):
+            name = "grid_size" if pixel_values is None else "pixel_values"
+            raise ValueError(f"pass {name} or encoded_photos, not both")
         photos = encoded_photos or self.encode_photos(
             pixel_values, pixel_mask, photo_sizes, photo_features, grid_size
         )
-        if phrase_features is None:
-            phrase_features = self.encoder.embed_phrases(input_ids, attention_mask)
-        encoding = self.encoder(photos, phrase_features, attention_mask, photo_index)
+        phrases = required(input_ids if phrase_features is None else phrase_features, "input_ids")
+        index = photo_of_each(phrases, photos.image.shape[0], photo_index)
+        is_wanted = {
+            name: getattr(self.config, f"output_{name}") if asked is None else asked
+            for name, asked in [
+                ("attentions", output_attentions),
+                ("hidden_states", output_hidden_states),
+            ]
+        }
 
-        focused, similarity = self.discriminate(encoding)  # section 3.2: f_disv
-        keys, (neighbours, weights) = self.inherit(focused, encoding.image_mask)  # section 3.3: f_q
+        def ground_chunk(rows: slice) -> dict[str, Any]:
+            mask, targets = (None if t is None else t[rows] for t in (attention_mask, labels))
+            features = phrases[rows]
+            if phrase_features is None:
+                features = self.encoder.embed_phrases(features, mask)
+            found = self.ground(photos, features, mask, index[rows], targets)
+            return {name: value for name, value in found.items() if is_wanted.get(name, True)}
 
-        # Not in the paper: a map of where the object is, for the decoder to start from.
-        encoding = self.dense_map(encoding, focused, similarity)
-        encoding = self.instance_picker(self.place_prior(encoding))
-
-        decoding = self.decoder(keys, encoding)  # sections 3.4 and 3.5
-        odds = self.scorer(decoding, encoding)
-
-        loss = None
-        if labels is not None:
-            loss = self.objective(decoding, odds, encoding, labels, self.config)  # Eq. 16
-        return PamlOutput(
-            loss=loss,
-            **self.answer(decoding, odds, encoding, self.scorer),
-            similarity=similarity,
-            neighbours=neighbours,
-            neighbour_weights=weights,
-            photo_sizes=photos.sizes,
-            hidden_states=(encoding.own_image, focused, keys),
-        )
-
-    @property
-    def discriminate(self) -> Callable[..., Any]:
-        """An ablation leaves the module None, and f_v goes on as it is."""
-        return self.discriminative_encoder or _without_discriminative_encoder
-
-    @property
-    def inherit(self) -> Callable[..., Any]:
-        """An ablation leaves the module None, and f_disv goes on as it is."""
-        return self.inheritance or _without_prototypes
+        size = max(CPU_CHUNK if phrases.is_cpu else GPU_CHUNK, photos.image.shape[0])
+        if self.training or phrases.shape[0] <= size:
+            found = ground_chunk(slice(None))
+        else:
+            chunks = [ground_chunk(slice(n, n + size)) for n in range(0, phrases.shape[0], size)]
+            found = {name: _join(name, chunks) for name in chunks[0]}
+        output = PamlOutput(**found, photo_index=photo_index, photo_sizes=photos.sizes)
+        if not torch.compiler.is_compiling():  # not a field, so that tuples keep their length
+            output.input_ids = input_ids
+        return output.to_tuple() if return_dict is False else output
 
     def get_input_embeddings(self) -> nn.Module:
         return self.encoder.text_backbone.get_input_embeddings()
 
     @torch.no_grad()
-    def _init_weights(self, module: nn.Module) -> None:
-        """Section 4.2: Xavier, apart from the scalars, the query and the bank."""
-        if isinstance(module, Correction):
-            init.zeros_(module.weight)
-            init.zeros_(module.bias)
+    def _init_weights(self, module: Any) -> None:
+        """Section 4.2: Xavier, unless a part says how its own weights start."""
+        if hasattr(module, "init_own_weights"):
+            module.init_own_weights()
         elif isinstance(module, nn.Linear | nn.Conv2d):
             init.xavier_uniform_(module.weight)
             if module.bias is not None:
@@ -285,36 +170,16 @@ class PamlModel(PreTrainedModel):
         elif isinstance(module, nn.LayerNorm):
             init.ones_(module.weight)
             init.zeros_(module.bias)
-        elif isinstance(module, SingleQueryAttention | RelativeAttention):
-            for parameter in module.parameters(recurse=False):
-                init.xavier_uniform_(parameter)
-        elif isinstance(module, Relevance):
-            for name, parameter in module.named_parameters():
-                init.constant_(parameter, {"sigma": 0.5, "spread": 1.0, "balance": 0.5}[name])
-        elif isinstance(module, PrototypeBank):
-            init.ones_(module.temperature)
-            for buffer in module.buffers():
-                init.zeros_(buffer)
-        elif isinstance(module, Decoder | CandidateDecoder):
-            init.zeros_(module.first_query)
-        elif isinstance(module, BucketAttention):
-            init.zeros_(module.bucket_keys)
-        elif isinstance(module, PlacePrior):
-            init.zeros_(module.weight)
-        elif isinstance(module, InstancePicker):
-            init.zeros_(module.shape)
-            init.zeros_(module.output)
-        elif isinstance(module, Trust):
-            init.zeros_(module.share)
-        elif isinstance(module, Lexicon | ClassNames):
-            for buffer in module.buffers():
-                init.zeros_(buffer)
-        elif isinstance(module, ClassHead):
-            for tensor in (*module.parameters(), *module.buffers()):
-                init.zeros_(tensor)
-            init.copy_(module.calibration, torch.tensor([1.0, 0.0]))
-        elif isinstance(module, Calibrated):
-            init.copy_(module.calibration, torch.tensor([1.0, 0.0]))
+
+
+def _join(name: str, chunks: list[dict[str, Any]]) -> Any:
+    values = [chunk[name] for chunk in chunks]
+    if name == "loss":
+        counts = values[0].new_tensor([chunk["scores"].shape[0] for chunk in chunks])
+        return (torch.stack(values) * counts).sum() / counts.sum()
+    if isinstance(values[0], tuple):
+        return tuple(torch.cat(each) for each in zip(*values, strict=True))
+    return torch.cat(values)
 
 
 PamlModel.register_for_auto_class("AutoModel")

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .oscar_inputs import Context
-from .oscar_layouts import causal_mask, prefill
-from .oscar_parts import WordEmbeddings
+from .oscar_embeddings import WordEmbeddings
+from .oscar_layouts import Context, causal_mask, prefill
 from .oscar_stream import Stream
 
 

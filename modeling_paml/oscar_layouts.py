@@ -5,15 +5,45 @@ also returns [CLS]'s state.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .attention import per_phrase
-from .oscar_inputs import Captions, Context
-from .oscar_parts import WordEmbeddings
+from .attention import per_phrase, photo_of_each
+from .oscar_embeddings import WordEmbeddings
 from .oscar_stream import KVCache, Stream
+
+
+class Context(NamedTuple):
+    """A photo as the stream takes it: `tags [SEP] regions`."""
+
+    tokens: Tensor  # (photos, places, hidden)
+    mask: Tensor  # (photos, places)
+
+
+class Captions(NamedTuple):
+    ids: Tensor  # (captions, places)
+    mask: Tensor  # true on real tokens
+    wanted: Tensor  # true where a word is to be predicted
+    photo_index: Tensor  # (captions,)
+
+    @classmethod
+    def of(
+        cls,
+        ids: Tensor,
+        mask: Tensor | None,
+        wanted: Tensor | None,
+        photo_index: Tensor | None,
+        context: Context,
+        padding: int,
+    ) -> "Captions":
+        """By default, all that is not `padding` is real, and all that is real is wanted."""
+        mask = ids != padding if mask is None else mask.to(torch.bool)
+        photo_index = photo_of_each(ids, len(context.mask), photo_index)
+        return cls(ids, mask, mask if wanted is None else wanted, photo_index)
+
 
 States = tuple[Tensor, Tensor | None]
 Layout = Callable[[Stream, WordEmbeddings, Captions, Context], States]

@@ -12,18 +12,11 @@ from torch import Tensor, nn
 
 from .boxes import to_xyxy
 from .configuration_oscar import OscarConfig
-from .oscar_detector import RegionDetector
+from .detector import Tokens
 
 # A name's kind. FAMILIAR is a subject that the model describes well by itself.
 KINDS = PERSON, FAMILIAR, ANIMAL, VEHICLE, THING = range(5)
 PHRASE_PIECES, NUM_WORDS = 6, 6
-PERSON_THRESHOLD = 0.1
-SEEN_THRESHOLD = 0.05  # a name that no patch has at this score is not written
-SURE_THRESHOLD = 0.3  # with no person in the photo, an object with this score may be of any size
-FAMILIAR_PRIOR = 2.5  # at small sizes OWL-ViT takes many a dog for a rarer animal
-TAG_MARGIN = 0.8  # a patch that is clearly rather a tag, such as a wall, has no name
-# About what the model pays for a word of its own, so that a search neither seeks nor shuns a copy.
-COPY_LOG_PROBABILITY = -1.0
 
 
 class Constraint(NamedTuple):
@@ -37,6 +30,7 @@ class Constraint(NamedTuple):
     link: int | None
     words: list[int]
     banned: Tensor  # true or false for each token
+    copy_penalty: float  # minus the log-probability of each written token
 
     @property
     def written(self) -> list[int]:
@@ -44,7 +38,7 @@ class Constraint(NamedTuple):
 
     def renumbered(self, places: dict[int, int], ids: Tensor) -> "Constraint":
         """The same in places of `ids`, which hold all that is `written`."""
-        return Constraint(
+        return self._replace(
             phrase=[places[token] for token in self.phrase],
             link=None if self.link is None else places[self.link],
             words=[places[token] for token in self.words if token in places],
@@ -55,7 +49,7 @@ class Constraint(NamedTuple):
         """Change one caption's next log-probabilities. `room` is how many tokens may yet come."""
         if due := self._due(caption, end):
             scores.fill_(-torch.inf)
-            scores[due[0]] = COPY_LOG_PROBABILITY
+            scores[due[0]] = -self.copy_penalty
             return
         scores.masked_fill_(self.banned, -torch.inf)
         if self.link is None:
@@ -85,17 +79,17 @@ class Constraint(NamedTuple):
 class Names(nn.Module):
     """Fixed tables, which training neither reads nor changes. Token ids are padded with -1."""
 
-    embeddings: Tensor  # OWL-ViT's query for each name
+    embeddings: Tensor  # the detector's query for each name
     kinds: Tensor
     phrases: Tensor
     words: Tensor
     link: Tensor
     unsuited: Tensor  # (kinds, vocabulary): what may not follow a subject of each kind
 
-    def __init__(self, config: OscarConfig) -> None:
+    def __init__(self, config: OscarConfig, query_size: int) -> None:
         super().__init__()
         count, self.config = config.num_names, config
-        self.register_buffer("embeddings", torch.empty(count, config.detector_config["tag_size"]))
+        self.register_buffer("embeddings", torch.empty(count, query_size))
         self.register_buffer("kinds", torch.empty(count, dtype=torch.int32))
         self.register_buffer("phrases", torch.empty(count, PHRASE_PIECES, dtype=torch.int32))
         self.register_buffer("words", torch.empty(count, NUM_WORDS, dtype=torch.int32))
@@ -103,24 +97,26 @@ class Names(nn.Module):
         unsuited = torch.empty(len(KINDS), config.vocab_size, dtype=torch.bool)
         self.register_buffer("unsuited", unsuited)
 
-    def forward(self, detector: RegionDetector, patches: Tensor) -> list[Constraint | None]:
+    def forward(self, tokens: Tokens, tag_embeddings: Tensor) -> list[Constraint | None]:
         """One for each photo that has a confident, prominent object other than a person."""
-        config, heads = self.config, detector.heads
-        name_scores = heads.logits(patches, self.embeddings).sigmoid()
-        tag_scores = heads.logits(patches, detector.tag_embeddings).sigmoid().amax(-1)
-        low, high = to_xyxy(heads.boxes(patches)).clamp(0, 1).chunk(2, -1)
+        config = self.config
+        name_scores = tokens.logits(self.embeddings).sigmoid()
+        tag_scores = tokens.logits(tag_embeddings).sigmoid().amax(-1)
+        low, high = to_xyxy(tokens.boxes_cxcywh).clamp(0, 1).chunk(2, -1)
         areas, scores = (high - low).prod(-1), name_scores.amax(-1)
-        names = (name_scores * torch.where(self.kinds == FAMILIAR, FAMILIAR_PRIOR, 1)).argmax(-1)
+        priors = torch.where(self.kinds == FAMILIAR, config.familiar_prior, 1)
+        names = (name_scores * priors).argmax(-1)
 
         best = name_scores.amax(1)
-        has_person = ((best >= PERSON_THRESHOLD) & (self.kinds == PERSON)).any(-1)
+        has_person = ((best >= config.person_threshold) & (self.kinds == PERSON)).any(-1)
         least = torch.where(has_person, config.name_threshold_with_people, config.name_threshold)
-        is_sure_and_alone = (scores >= SURE_THRESHOLD) & ~has_person[:, None]
+        is_sure_and_alone = (scores >= config.sure_threshold) & ~has_person[:, None]
         is_fit = (scores >= least[:, None]) & ((areas >= config.name_min_area) | is_sure_and_alone)
-        is_fit &= (scores >= TAG_MARGIN * tag_scores) & (self.kinds[names] != PERSON)
+        is_fit &= (scores >= config.tag_margin * tag_scores) & (self.kinds[names] != PERSON)
         prominence, places = (scores * areas.sqrt() * is_fit).max(-1)
+        is_seen = best >= config.seen_threshold
         return [
-            self._constraint(int(names[n, place]), bool(has_person[n]), best[n] >= SEEN_THRESHOLD)
+            self._constraint(int(names[n, place]), bool(has_person[n]), is_seen[n])
             if prominence[n]
             else None
             for n, place in enumerate(places)
@@ -136,7 +132,7 @@ class Names(nn.Module):
             banned |= self.unsuited[kind]
         banned[words] = False
         link = None if is_subject else int(self.link)
-        return Constraint(_ids(self.phrases[name]), link, words, banned)
+        return Constraint(_ids(self.phrases[name]), link, words, banned, self.config.copy_penalty)
 
 
 def _ids(padded: Tensor) -> list[int]:

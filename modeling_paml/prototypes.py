@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
+from transformers import initialization as init
 
 from .configuration_paml import PamlConfig
 
@@ -36,6 +37,11 @@ class PrototypeBank(nn.Module):
         self.register_buffer("prototypes", torch.empty(count, size))
         self.register_buffer("cluster_sizes", torch.empty(count))
         self.register_buffer("cluster_sums", torch.empty(count, size))
+
+    def init_own_weights(self) -> None:
+        init.ones_(self.temperature)
+        for buffer in self.buffers():
+            init.zeros_(buffer)
 
     def forward(
         self, tokens: Tensor, mask: Tensor | None, factors: tuple[Tensor, Tensor] | None = None
@@ -142,6 +148,13 @@ class PrototypeInheritance(nn.Module):
         weight, bias = self.expand(torch.eye(size + 1, size, device=own.device)).split(size)
         narrow = F.pad(features.flatten(0, -2), (0, 1), value=1)
         return narrow.detach(), torch.cat([weight - bias, bias]).detach()
+
+
+class NoPrototypes(nn.Module):
+    """The ablation of Tables 6 and 7: f_disv goes on as it is, and has no neighbours."""
+
+    def forward(self, features: Tensor, mask: Tensor | None) -> tuple[Tensor, tuple[None, None]]:
+        return features, (None, None)
 
 
 def _sum_over_processes(values: Tensor) -> Tensor:

@@ -51,9 +51,12 @@ TINY = {
 }
 
 
+OWL_TOWER = {name: value for name, value in TINY_BACKBONE.items() if "dropout" not in name}
 TINY_DETECTOR = {
-    **{name: value for name, value in TINY_BACKBONE.items() if "dropout" not in name},
-    **{"image_size": 32, "patch_size": 8, "tag_size": 8},
+    "model_type": "owlvit",
+    "vision_config": {**OWL_TOWER, "image_size": 32, "patch_size": 8},
+    "text_config": {**OWL_TOWER, "hidden_size": 8, "vocab_size": 8},
+    "projection_dim": 8,
 }
 TINY_CAPTIONER = {
     "vocab_size": 5 + len(WORDS),
@@ -89,17 +92,16 @@ def tiny_model(seed=0, **settings):
     """A random model in eval mode, whose bank has seen one batch."""
     import torch
 
-    from modeling_paml.configuration_paml import PamlConfig
-    from modeling_paml.modeling_paml import PamlModel
+    from modeling_paml.configuration_paml import GridConfig
+    from modeling_paml.grid_model import GridModel
 
     torch.manual_seed(seed)
-    model = PamlModel(PamlConfig(**TINY | settings))
+    model = GridModel(GridConfig(**TINY | settings))
     with torch.no_grad():
         model.train()(torch.randint(5, 17, (4, 5)), torch.randn(4, 3, 32, 32))
     return model.eval()
 
 
-OWL_TOWER = {name: value for name, value in TINY_BACKBONE.items() if "dropout" not in name}
 TINY_BASE = {
     **{k: v for k, v in TINY.items() if k not in ("grid_size", "dense_loss_weight")},
     "num_candidates": 8,
@@ -107,11 +109,16 @@ TINY_BASE = {
 }
 
 
-def write_tiny_backbones(folder):
-    """A random OWL-ViT and a random BERT, as the Hub has them. Return the preset's changes."""
+def write_tiny_backbones(folder, model_type="owlvit"):
+    """A random detector and a random BERT, as the Hub has them. Return the preset's changes."""
     import torch
     from tokenizers.pre_tokenizers import ByteLevel
-    from transformers import AutoConfig, AutoModel, CLIPTokenizer, OwlViTForObjectDetection
+    from transformers import (
+        AutoConfig,
+        AutoModel,
+        AutoModelForZeroShotObjectDetection,
+        CLIPTokenizer,
+    )
 
     letters = sorted(ByteLevel.alphabet())
     merges = [("r", "e"), ("re", "d</w>"), ("d", "o"), ("do", "g</w>"), ("t", "h"), ("th", "e</w>")]
@@ -124,12 +131,12 @@ def write_tiny_backbones(folder):
 
     torch.manual_seed(0)
     config = AutoConfig.for_model(
-        "owlvit",
+        model_type,
         vision_config={**OWL_TOWER, "image_size": 48, "patch_size": 8},
         text_config={**OWL_TOWER, "vocab_size": len(tokens), "max_position_embeddings": 16},
         projection_dim=16,
     )
-    owl = OwlViTForObjectDetection(config)
+    owl = AutoModelForZeroShotObjectDetection.from_config(config)
     with torch.no_grad():  # its own first weights put every box in a corner
         for head, scale in ((owl.box_head, 0.15), (owl.class_head, 0.25)):
             for parameter in head.parameters():
@@ -148,7 +155,7 @@ def tiny_base(changes, is_trained=True):
     """`base` on those backbones, and its processor. Trained means that no correction is zero."""
     import torch
 
-    from modeling_paml.attention import Correction
+    from modeling_paml.layers import Correction
     from paml.grounding.presets import new_model
 
     torch.manual_seed(0)
@@ -238,8 +245,10 @@ def tiny_captioner(seed=0, has_detector=True, **settings):
     model, parts = OscarModel(config), tiny_processor(do_pad=False)
     with torch.no_grad():
         for name, parameter in model.named_parameters():  # or attention would be all but even
-            if parameter.ndim == 2 and "backbone" not in name:
+            if parameter.ndim == 2 and "vision_model" not in name:
                 parameter.normal_(std=parameter.shape[1] ** -0.5)
+            elif name.startswith("detector.") and "_head." in name:
+                parameter.zero_()
         if has_detector:
             model.detector.tag_embeddings.copy_(torch.eye(len(COLOURS), 8))
             model.tag_tokens[:, 0] = torch.tensor(parts.tokenizer.convert_tokens_to_ids(COLOURS))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from modeling_paml.owl_vit import Tokens
+from modeling_paml.detector import Tokens
 
 from ..captioning import BEAMS
 from ..captioning.captioner import Captioner
@@ -39,12 +39,12 @@ class GroundedCaptioner:
         size: int | None = None,
     ) -> "GroundedCaptioner":
         """`size` is the grounding model's, and also that of a captioner that shares its tower."""
-        grounder, towers = Grounder.load(grounding_model, device, size=size), {}
+        grounder, detectors = Grounder.load(grounding_model, device, size=size), {}
         # Only a head is sure to have the Hub's own backbone, which its config names.
         if (locate(grounding_model) / HEAD_FILE).exists():
-            config, owl = grounder.model.config, grounder.model.encoder.vision_backbone
-            towers[config.vision_backbone, config.vision_revision] = owl
-        loader = CaptionerLoader(towers)
+            config, network = grounder.model.config, grounder.model.encoder.vision_backbone
+            detectors[config.vision_backbone, config.vision_revision] = network
+        loader = CaptionerLoader(detectors)
         network, processor = loader.load(model)
         if loader.has_shared:
             set_size(network, processor, size)
@@ -61,8 +61,8 @@ class GroundedCaptioner:
     ) -> Iterator[tuple[str, Grounded]]:
         encoded: Sequence[Any] = photos
         if self.encodes_once and regions is None:
-            patches, encoded = self._encode(photos)
-            captions = self.captioner.write({"patch_features": patches}, beams, name_objects)
+            tokens, encoded = self._encode(photos)
+            captions = self.captioner.write({"tokens": tokens}, beams, name_objects)
         else:
             captions = list(self.captioner.each(photos, len(photos), beams, regions, name_objects))
         for photo, caption in zip(encoded, captions, strict=True):
@@ -70,7 +70,7 @@ class GroundedCaptioner:
             yield caption, self.grounder(photo, phrases, threshold) if phrases else []
 
     @torch.inference_mode()
-    def _encode(self, photos: Sequence[Image.Image]) -> tuple[torch.Tensor, list[EncodedPhoto]]:
+    def _encode(self, photos: Sequence[Image.Image]) -> tuple[Tokens, list[EncodedPhoto]]:
         model = self.grounder.model
         inputs = self.grounder.processor(list(photos)).to(model.device)
         packed = model.encoder.embed_photos(inputs["pixel_values"])
@@ -82,4 +82,4 @@ class GroundedCaptioner:
             )
             for photo, own, size in zip(photos, packed, inputs["photo_sizes"], strict=True)
         ]
-        return Tokens.unpack(packed, model.config.vision_config).features, encoded
+        return Tokens(*model.encoder.unpack(packed)[:4]), encoded

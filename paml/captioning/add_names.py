@@ -23,7 +23,7 @@ from ..core.models import save_model
 from ..core.outputs import claim
 from ..core.provenance import TRAINING_FILE
 from .loading import load_captioner, set_size
-from .regions.detection import OwlVit
+from .regions.detection import PretrainedDetector
 
 NAMES_FILE = Path(__file__).parent / "regions" / "names.toml"
 KINDS = "people", "familiar", "animals", "vehicles", "things"  # in the model's order
@@ -51,11 +51,11 @@ def add_names(
         for line in lists.get(section, "").splitlines()
         for query, _, said in (entry.strip().rpartition(": ") for entry in line.split(","))
     ]
-    config = model.config
-    config.num_names, config.format_version = len(entries), config.newest_format
-    names = model.names = Names(config)
+    model.config.num_names = len(entries)
     nouns = [query or re.sub("^an? ", "", phrase) for _, query, (phrase, *_) in entries]
-    names.embeddings.copy_(embed(nouns))
+    queries = embed(nouns)
+    names = model.names = Names(model.config, queries.shape[1])
+    names.embeddings.copy_(queries)
     names.link.fill_(encode(lists["link"])[0])
     for row, (kind, _, (phrase, *others)) in enumerate(entries):
         forms = [form for word in (phrase.split()[-1], *others) for form in (word, plural(word))]
@@ -77,10 +77,8 @@ def copy_with_names(source: str, output: Path, size: int | None = None) -> None:
         raise PamlError(f"{source}: it has no detector, which is what finds the names")
     set_size(model, processor, size)
     with claim([output], [folder]), atomic_folder(output) as staged:
-        owl = OwlVit(str(config.vision_backbone), config.vision_revision)
-        add_names(
-            model, processor.tokenizer, tomllib.loads(NAMES_FILE.read_text("utf-8")), owl.embed
-        )
+        embed = PretrainedDetector(str(config.vision_backbone), config.vision_revision).embed
+        add_names(model, processor.tokenizer, tomllib.loads(NAMES_FILE.read_text("utf-8")), embed)
         save_model(model, processor, staged)
         if (folder / TRAINING_FILE).exists():
             shutil.copyfile(folder / TRAINING_FILE, staged / TRAINING_FILE)

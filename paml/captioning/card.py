@@ -17,9 +17,7 @@ ENCODINGS = {"none": "no position encoding", "sine": "DETR's sine encoding", "ir
 def _architecture(config: Settings, processor: Settings, _: Training | None) -> dict[str, str]:
     encoding = ENCODINGS[config["position_encoding"]].format(literal(config["irpe_on"].upper()))
     if config["detector_config"]:
-        source = (
-            f"Its own detector, an OWL-ViT, finds up to {config['max_regions']} regions a photo."
-        )
+        source = f"Its own detector finds up to {config['max_regions']} regions a photo."
         return {"encoding": encoding, "source": source, "regions": ""}
     source = (
         "It has no detector: `regions` is a dict of the photo's `features` "

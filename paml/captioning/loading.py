@@ -10,45 +10,42 @@ from ..core.downloads import CAPTIONER
 from ..core.errors import PamlError
 from ..core.models import Loader
 from ..processing.processing_oscar import OscarProcessor
-from .regions.detection import OwlVit, share_weights
+from .regions.detection import PretrainedDetector
 
 
 class CaptionerLoader(Loader[OscarModel, OscarProcessor]):
     noun = "a captioner"
     default = CAPTIONER
-    model_class = OscarModel
+    model_classes = (OscarModel,)
     processor_class = OscarProcessor
     processor_settings = ("max_length", "max_tag_length", "max_regions")
 
-    def __init__(self, towers: Mapping[tuple[Any, Any], Any] | None = None) -> None:
-        """`towers` are OWL-ViTs that are loaded already, by their Hub id and revision."""
-        self.towers, self.has_shared = towers or {}, False
+    def __init__(self, detectors: Mapping[tuple[Any, Any], Any] | None = None) -> None:
+        """`detectors` are networks that are loaded already, by their Hub id and revision."""
+        self.detectors, self.has_shared = detectors or {}, False
 
     def attach_backbones(
         self, model: OscarModel, text_backbone: Any, text: Path
     ) -> tuple[Path, Any]:
-        config = model.config
-        owl = self.towers.get((config.vision_backbone, config.vision_revision))
-        if model.detector is not None and owl is not None:
-            share_weights(owl, model.detector)
-            self.has_shared = True
+        origin = model.config.vision_backbone, model.config.vision_revision
+        if model.detector is not None and origin in self.detectors:
+            model.detector.backbone, self.has_shared = self.detectors[origin], True
         elif model.detector is not None:
-            OwlVit(str(config.vision_backbone), config.vision_revision).copy_into(model.detector)
+            model.detector.backbone = PretrainedDetector(*origin).image_half()
         model.embeddings.words.weight = text_backbone.get_input_embeddings().weight
         return text, text_backbone.config
 
 
 def set_size(model: OscarModel, processor: OscarProcessor, size: int | None) -> None:
-    """OWL-ViT's boxes hold from its own size down to half of it, in whole patches."""
     if size is None:
         return
-    if not (detector := model.config.detector_config):
+    if model.detector is None:
         raise PamlError("a size has no effect where the captioner has no detector")
-    most, patch = detector["image_size"], detector["patch_size"]
-    sizes = range(most, most // 2 - 1, -patch)
+    sizes, patch = model.detector.sizes.image_sizes, model.detector.sizes.patch_size
     if type(size) is not int or size not in sizes:
         raise PamlError(
-            f"this captioner takes sizes from {sizes[-1]} to {most} in steps of {patch}, not {size}"
+            f"this captioner takes sizes from {sizes[0]} to {sizes[-1]} in steps of {patch}, "
+            f"not {size}"
         )
     processor.image_processor.image_size = size
 

@@ -9,21 +9,17 @@ from huggingface_hub.dataclasses import strict
 from transformers import AutoTokenizer
 
 from modeling_paml.configuration_oscar import OscarConfig
+from modeling_paml.configuration_shared import backbone_config
+from modeling_paml.detector import Sizes
 from modeling_paml.modeling_oscar import TAG_PIECES, OscarModel
-from modeling_paml.pretrained import load_backbone, move_upper_layers
 
+from ..core.backbones import image_processor_for, load_backbone, move_upper_layers
 from ..core.downloads import model_folder, quiet_transformers
 from ..core.errors import PamlError
-from ..core.presets import BERT, MINI_LM, choose_preset, hub_id
+from ..core.presets import BERT, MINI_LM, OWL_VIT, choose_preset, hub_id
+from ..processing.image_processing_paml import PamlImageProcessor
 from ..processing.processing_oscar import OscarProcessor
-from .regions.detection import (
-    DETECTOR,
-    IMAGE_SIZE,
-    REVISION,
-    OwlVit,
-    detector_image_processor,
-    read_tags,
-)
+from .regions.detection import PretrainedDetector, read_tags
 
 FROM_BERT = ("vocab_size", "hidden_size", "num_attention_heads", "intermediate_size")
 FOR_DETECTOR = {"vision_backbone", "vision_revision", "image_size", "tags_file"}
@@ -33,13 +29,13 @@ SPECIAL_TOKENS = ("pad_token_id", "cls_token_id", "sep_token_id", "mask_token_id
 @strict
 @dataclass
 class Preset:
-    """A BERT, an OWL-ViT with its tags, and where `config` departs from the paper's."""
+    """A BERT, a detector with its tags, and where `config` departs from the paper's."""
 
     text_backbone: str
     text_revision: str | None
-    vision_backbone: str = DETECTOR
-    vision_revision: str | None = REVISION
-    image_size: int = IMAGE_SIZE
+    vision_backbone: str = OWL_VIT[0]
+    vision_revision: str | None = OWL_VIT[1]
+    image_size: int = 384  # half of the detector's own, for a fifth of the work
     tags_file: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
 
@@ -77,7 +73,7 @@ def new_captioner(
         raise PamlError(f"{idle[0]} has no effect where the model has no detector")
     text = model_folder(chosen.text_backbone, chosen.text_revision)
     with quiet_transformers():
-        bert, tokenizer = load_backbone(str(text)), AutoTokenizer.from_pretrained(text)
+        bert, tokenizer = load_backbone(text), AutoTokenizer.from_pretrained(text)
     if bert.config.model_type != "bert":
         raise PamlError(f"{chosen.text_backbone}: the captioner starts from a BERT")
     settings = {name: getattr(bert.config, name) for name in FROM_BERT}
@@ -89,12 +85,13 @@ def new_captioner(
         "text_backbone": hub_id(chosen.text_backbone),
         "text_revision": chosen.text_revision,
     }
-    owl = None if own_region_size else OwlVit(chosen.vision_backbone, chosen.vision_revision)
-    if owl:
-        check_image_size(chosen.image_size, owl.settings)
+    origin = chosen.vision_backbone, chosen.vision_revision
+    detector = None if own_region_size else PretrainedDetector(*origin)
+    if detector:
+        check_image_size(chosen.image_size, detector.sizes)
         settings |= {
-            "detector_config": owl.settings,
-            "region_size": owl.settings["hidden_size"],
+            "detector_config": backbone_config(detector.network.config).to_dict(),
+            "region_size": detector.sizes.feature_size,
             "tags": read_tags(Path(chosen.tags_file)) if chosen.tags_file else read_tags(),
             "vision_backbone": hub_id(chosen.vision_backbone),
             "vision_revision": chosen.vision_revision,
@@ -107,15 +104,17 @@ def new_captioner(
         _start_from_bert(model, bert)
     except ValueError as error:
         raise PamlError(f"preset {preset}: {error}") from None
-    if owl:
-        _start_detector(model, owl, tokenizer)
-    return model, processor_for(model, detector_image_processor(chosen.image_size), tokenizer)
+    image_processor = PamlImageProcessor(chosen.image_size, do_pad=False)
+    if detector:
+        _start_detector(model, detector, tokenizer)
+        image_processor = image_processor_for(detector.folder, chosen.image_size, do_pad=False)
+    return model, processor_for(model, image_processor, tokenizer)
 
 
-def check_image_size(size: Any, detector_config: dict[str, Any] | None) -> None:
-    if not detector_config:
+def check_image_size(size: Any, sizes: Sizes | None) -> None:
+    if sizes is None:
         raise PamlError("image_size has no effect where the model has no detector")
-    least = 2 * detector_config["patch_size"]
+    least = 2 * sizes.patch_size
     if type(size) is not int or size < least:
         raise PamlError(f"image_size must be a whole number, {least} or more, not {size!r}")
 
@@ -143,11 +142,11 @@ def _start_from_bert(model: OscarModel, bert: Any) -> None:
 
 
 @torch.no_grad()
-def _start_detector(model: OscarModel, owl: OwlVit, tokenizer: Any) -> None:
+def _start_detector(model: OscarModel, pretrained: PretrainedDetector, tokenizer: Any) -> None:
     tags, detector = model.config.tags, model.detector
     assert detector is not None
-    owl.copy_into(detector)
-    detector.tag_embeddings.copy_(owl.embed(tags))
+    detector.tag_embeddings.copy_(pretrained.embed(tags))
+    detector.backbone = pretrained.image_half()
     model.tag_tokens.fill_(tokenizer.pad_token_id)
     pieces = tokenizer(tags, add_special_tokens=False, split_special_tokens=True)["input_ids"]
     for row, ids in zip(model.tag_tokens, pieces, strict=True):

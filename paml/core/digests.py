@@ -23,11 +23,7 @@ def weights_digest(module: "nn.Module") -> str:
 
 def settings_of(model: Any, processor: Any) -> Any:
     """What decides a model's answers besides its weights. An upgrade of transformers keeps it."""
-    kind = type(model.config)
-    config = {name: getattr(model.config, name) for name in kind.__annotations__}
-    unused = getattr(model.config, "unused_settings", ())
-    own = {k: v for k, v in config.items() if not k.endswith("_config") and k not in unused}
-    return own, json.loads(processor.to_json_string())
+    return model.config.fingerprint(), json.loads(processor.to_json_string())
 
 
 def file_digest(path: str | Path) -> str:

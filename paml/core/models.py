@@ -18,9 +18,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoTokenizer, PreTrainedModel, ProcessorMixin
 
-from modeling_paml.pretrained import load_backbone
+from modeling_paml.migrations import current_name
 
 from ..processing.image_processing_paml import PamlImageProcessor
+from .backbones import load_backbone
 from .downloads import locate, model_folder, quiet_transformers
 from .errors import PamlError
 from .model_files import (
@@ -44,7 +45,7 @@ class Loader(ABC, Generic[Model, Processor]):
 
     noun: ClassVar[str]
     default: ClassVar[Path]
-    model_class: type[Model]
+    model_classes: ClassVar[tuple[Any, ...]]  # one for each variant of the config
     processor_class: type[Processor]
     processor_settings: ClassVar[tuple[str, ...]]  # its arguments after the tokenizer
 
@@ -64,7 +65,7 @@ class Loader(ABC, Generic[Model, Processor]):
 
     def read_config(self, folder: Path) -> Any:
         settings = read_settings(folder / "config.json")
-        config_class = self.model_class.config_class
+        config_class = self.model_classes[0].config_class
         if (found := settings.get("model_type")) != config_class.model_type:
             raise ValueError(
                 f"not {self.noun}: its type is {found!r} in config.json. Try {self.default.name}."
@@ -72,14 +73,18 @@ class Loader(ABC, Generic[Model, Processor]):
         with blaming("config.json", UNUSABLE):
             return config_class.from_dict(settings)
 
+    def class_for(self, config: Any) -> type[Model]:
+        return next(each for each in self.model_classes if each.config_class is type(config))
+
     def _load_whole(self, folder: Path, config: Any) -> tuple[Model, Processor]:
         check_files(folder)
+        weights = _read_weights(*_weight_files(folder))
         with blaming("config.json", "and its weights make no model"):
-            model, report = self.model_class.from_pretrained(
-                folder,
+            model, report = self.class_for(config).from_pretrained(
+                None,
                 config=config,
+                state_dict=weights,
                 dtype=torch.float32,
-                use_safetensors=True,
                 ignore_mismatched_sizes=True,  # so that they are reported with the rest
                 output_loading_info=True,
             )
@@ -89,14 +94,13 @@ class Loader(ABC, Generic[Model, Processor]):
         return model, self._load_processor(folder, folder, config)
 
     def _load_head(self, folder: Path, config: Any) -> tuple[Model, Processor]:
-        with blaming(HEAD_FILE):
-            weights = load_file(folder / HEAD_FILE)
+        weights = _read_weights(folder / HEAD_FILE)
         text = model_folder(str(config.text_backbone), config.text_revision)
         # Every weight is about to be replaced.
         with blaming("config.json", UNUSABLE), torch.device("meta"):
-            model = self.model_class(config)
+            model = self.class_for(config)(config)
         model.to_empty(device="cpu")
-        tokenizer_source = self.attach_backbones(model, load_backbone(str(text)), text)
+        tokenizer_source = self.attach_backbones(model, load_backbone(text), text)
         with _fitting(HEAD_FILE):
             load_weights(model, weights, head_weights(model))
         return model.eval(), self._load_processor(folder, *tokenizer_source)
@@ -174,6 +178,22 @@ def naming_write_faults(path: Path) -> Iterator[None]:
             raise
         number, cause = (int(code[1]), os.strerror(int(code[1]))) if code else (errno.EIO, error)
         raise OSError(number, f"could not be written ({cause})", str(path)) from None
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    if (whole := folder / "model.safetensors").exists():
+        return [whole]
+    if not (index := folder / "model.safetensors.index.json").exists():
+        raise ValueError("it has no model.safetensors")
+    return [folder / name for name in {*map(str, read_settings(index)["weight_map"].values())}]
+
+
+def _read_weights(*paths: Path) -> dict[str, Tensor]:
+    weights = {}
+    for path in paths:
+        with blaming(path.name):
+            weights |= {current_name(name): tensor for name, tensor in load_file(path).items()}
+    return weights
 
 
 @contextmanager

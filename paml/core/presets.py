@@ -18,7 +18,7 @@ OWL_VIT = "google/owlvit-base-patch32", "cbc355fb364588351c5d51c7f74465e8e7ec6f7
 VIT = "google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"
 
 
-def choose_preset(presets: dict[str, Any], name: str, changes: dict[str, Any], config: type) -> Any:
+def choose_preset(presets: dict[str, Any], name: str, changes: dict[str, Any], config: Any) -> Any:
     """`changes` are fields of the preset, or of its model's `config`. Both are `@strict`."""
     if name not in presets:
         raise PamlError(f"there is no preset {name!r}. Choose from {', '.join(presets)}.")
@@ -33,15 +33,15 @@ def choose_preset(presets: dict[str, Any], name: str, changes: dict[str, Any], c
         return dataclasses.replace(preset, **own, config=preset.config | settings)
 
 
-def check_settings(settings: dict[str, Any], config: type) -> None:
+def check_settings(settings: dict[str, Any], config: Any) -> None:
     """Refuse unknown names and wrong values, before any download. A config would keep the names."""
-    trial = config()
+    owners = {name: variant for variant in config.variants() for name in variant.defaults()}
     for name, value in settings.items():
-        default = getattr(config, name) if name in config.__annotations__ else None
-        if not isinstance(default, int | float | str) or name == "format_version":
+        default = owners[name].defaults()[name] if name in owners else None
+        if default is None or name in ("format_version", "network"):
             raise PamlError(f"the model has no setting {name!r}. Its page in docs/ lists them.")
         with _naming_wrong_types():
-            setattr(trial, name, value)
+            setattr(owners[name](), name, value)
         # To `strict`, True can be a number.
         if type(default) in (int, float) and (isinstance(value, bool) or not value >= 0):
             raise PamlError(f"the model's {name} must be a number, 0 or more, not {value!r}")

@@ -1,4 +1,4 @@
-"""Give a model classes of its own: their names, and a class head that starts from OWL-ViT."""
+"""Give a model classes of its own: their names, and a class head that starts from its detector."""
 
 import re
 import string
@@ -7,9 +7,15 @@ from collections.abc import Sequence
 
 import torch
 
-from modeling_paml.class_names import CONTENT, FUNCTION_WORD, LONGEST, NO_TOKEN, SILENT, ClassNames
-from modeling_paml.modeling_paml import PamlModel
-from modeling_paml.owl_queries import embed_queries
+from modeling_paml.candidate_lexicon import (
+    CONTENT,
+    FUNCTION_WORD,
+    LONGEST,
+    NO_TOKEN,
+    SILENT,
+    ClassNames,
+)
+from modeling_paml.candidate_model import CandidateModel
 
 from ..core.batching import batched
 from ..core.english import ARTICLES, SPATIAL_WORDS, word_set
@@ -26,14 +32,16 @@ FUNCTION_WORDS = SPATIAL_WORDS | word_set(
 
 
 @torch.no_grad()
-def with_classes(start: PamlModel, processor: PamlProcessor, classes: Sequence[str]) -> PamlModel:
+def with_classes(
+    start: CandidateModel, processor: PamlProcessor, classes: Sequence[str]
+) -> CandidateModel:
     """A model that shares `start`'s backbones. `classes` begin with those that `start` has."""
     config = type(start.config).from_dict(start.config.to_dict() | {"classes": list(classes)})
     with torch.device("meta"):
-        model = PamlModel(config)
+        model = CandidateModel(config)
     encoder = model.encoder
     model.to_empty(device="cpu")
-    model._init_weights(encoder.class_head)
+    encoder.class_head.init_own_weights()
     for name in "vision_backbone", "text_backbone":
         setattr(encoder, name, getattr(start.encoder, name))
     tensors = model.state_dict()
@@ -46,7 +54,7 @@ def with_classes(start: PamlModel, processor: PamlProcessor, classes: Sequence[s
     for batch in batched(map(_spaced, classes), 128):
         ids = processor.encode_phrases([batch])["input_ids"]
         both = ids, encoder.lexicon.prompted(ids)
-        queries.append(torch.stack([embed_queries(encoder.vision_backbone, i) for i in both], 1))
+        queries.append(torch.stack([*map(encoder.detector.embed_queries, both)], 1))
     encoder.class_head.queries.copy_(torch.cat(queries))
     return model.eval()
 

@@ -34,7 +34,7 @@ def everyday_names() -> dict[str, EverydayName]:
 
 
 def rare_words(tokenizer: Any, count: int) -> list[str]:
-    """Whole words from OWL-ViT's vocabulary, evenly spread over it."""
+    """Whole words from the detector's vocabulary, evenly spread over it."""
     tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     whole = (token.removesuffix(END_OF_WORD) for token in tokens if token.endswith(END_OF_WORD))
     words = [word for word in whole if word.isascii() and word.isalpha() and len(word) > 2]
@@ -42,17 +42,17 @@ def rare_words(tokenizer: Any, count: int) -> list[str]:
 
 
 def add_lexicon(encoder: "CandidateEncoder", tokenizer: Any, reader: Any) -> None:
-    """`tokenizer` is OWL-ViT's, and `reader` the text backbone's."""
+    """`tokenizer` is the detector's, and `reader` the text backbone's."""
     import torch  # late, since generating phrases needs only the names
 
-    from modeling_paml.owl_queries import embed_queries
-    from modeling_paml.owl_vit import PIECES, PROMPT, PROMPT_LENGTH
+    from modeling_paml.candidate_lexicon import PIECES, PROMPT, PROMPT_LENGTH
 
     lexicon, names = encoder.lexicon, everyday_names()
     if len(lexicon.names) != len(names):
         raise PamlError(f"num_names must be {len(names)}, the number in {NAMES_FILE.name}")
     batches = (tokenizer(batch, padding=True).input_ids for batch in batched(names, 128))
-    queries = [embed_queries(encoder.vision_backbone, torch.tensor(ids)) for ids in batches]
+    with torch.no_grad():
+        queries = [encoder.detector.embed_queries(torch.tensor(ids)) for ids in batches]
     lexicon.names.copy_(torch.cat(queries).half())  # rounded, so that they can be stored small
     prompt = tokenizer(PROMPT, add_special_tokens=False).input_ids[:PROMPT_LENGTH]
     lexicon.prompt.copy_(torch.tensor(prompt))

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from modeling_paml.candidate_model import CandidateModel
+from modeling_paml.grid_model import GridModel
 from modeling_paml.modeling_paml import PamlModel
-from modeling_paml.pretrained import load_backbone
 
+from ..core.backbones import load_backbone
 from ..core.downloads import BASE, model_folder
 from ..core.models import Loader
 from ..processing.processing_paml import PamlProcessor
@@ -15,7 +17,7 @@ from .onnx.format import is_onnx
 class GroundingLoader(Loader[PamlModel, PamlProcessor]):
     noun = "a grounding model"
     default = BASE
-    model_class = PamlModel
+    model_classes = GridModel, CandidateModel
     processor_class = PamlProcessor
     processor_settings = ("max_length", "add_separator")
 
@@ -31,9 +33,9 @@ class GroundingLoader(Loader[PamlModel, PamlProcessor]):
     ) -> tuple[Path, Any]:
         config = model.config
         vision = model_folder(str(config.vision_backbone), config.vision_revision)
-        model.encoder.vision_backbone = load_backbone(str(vision))
+        model.encoder.vision_backbone = load_backbone(vision)
         model.encoder.text_backbone = text_backbone
-        if config.has_candidates:  # both backbones read OWL-ViT's tokens
+        if config.has_candidates:  # both backbones read the detector's tokens
             return vision, config.vision_config
         return text, text_backbone.config
 

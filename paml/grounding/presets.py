@@ -7,21 +7,25 @@ from huggingface_hub.dataclasses import strict
 from transformers import AutoTokenizer
 
 from modeling_paml.configuration_paml import PamlConfig
+from modeling_paml.detector import DETECTORS
 from modeling_paml.modeling_paml import PamlModel
 
+from ..core.backbones import image_processor_for, load_backbone, move_upper_layers
 from ..core.downloads import model_folder, quiet_transformers
 from ..core.errors import PamlError
-from ..core.files import read_json
 from ..core.presets import BERT, DINO_V2, MINI_LM, OWL_VIT, VIT, choose_preset, hub_id
-from ..processing.image_processing_paml import PamlImageProcessor
 from ..processing.processing_paml import PamlProcessor
 from .lexicon import add_lexicon, everyday_names
+from .loading import LOADER
 
 
 @strict
 @dataclass
 class Preset:
-    """Two backbones, how photos are resized, and where `config` departs from the paper's."""
+    """Two backbones, how photos are resized, and where `config` departs from the paper's.
+
+    With `split_text`, a BERT's last layers become the fusion layers, as in ALBEF.
+    """
 
     vision_backbone: str
     vision_revision: str | None
@@ -33,7 +37,7 @@ class Preset:
     config: dict[str, Any] = field(default_factory=dict)
 
 
-OWL_VIT_THRESHOLD = 0.1  # for instances, until training chooses one
+FIRST_THRESHOLD = 0.1  # for instances, until training chooses one
 
 PRESETS = {
     "paper": Preset(
@@ -100,7 +104,7 @@ PRESETS = {
 def new_model(
     preset: str, resuming: bool = False, /, **changes: Any
 ) -> tuple[PamlModel, PamlProcessor]:
-    """Build a preset on its pretrained backbones. `changes` are Preset or PamlConfig fields.
+    """Build a preset on its pretrained backbones. `changes` are fields of it or of its config.
 
     One that cannot take effect is refused, unless a run that has it is `resuming`.
     """
@@ -109,34 +113,42 @@ def new_model(
     text = model_folder(chosen.text_backbone, chosen.text_revision)
     try:
         with quiet_transformers():
-            model = PamlModel.from_backbones(
-                str(vision),
-                str(text),
-                chosen.split_text,
-                vision_backbone=hub_id(chosen.vision_backbone),
-                vision_revision=chosen.vision_revision,
-                text_backbone=hub_id(chosen.text_backbone),
-                text_revision=chosen.text_revision,
-                **chosen.config,
-            )
+            model = _from_backbones(chosen, load_backbone(vision), load_backbone(text))
         if not resuming:
             model.config.refuse_idle(changes)
     except ValueError as error:
         raise PamlError(f"preset {preset}: {error}") from None
 
-    statistics = read_json(vision / "preprocessor_config.json")
-    image_processor = PamlImageProcessor(
-        chosen.image_size, chosen.do_pad, statistics["image_mean"], statistics["image_std"]
-    )
+    image_processor = image_processor_for(vision, chosen.image_size, chosen.do_pad)
     tokenizer = AutoTokenizer.from_pretrained(text)
     if model.config.has_candidates:
         reader, tokenizer = tokenizer, AutoTokenizer.from_pretrained(vision)
         add_lexicon(model.encoder, tokenizer, reader)
-        image_processor.image_sizes = _sizes(model.config.vision_config.vision_config)
-        image_processor.instance_threshold = OWL_VIT_THRESHOLD
+        image_processor.image_sizes = model.encoder.sizes.image_sizes
+        image_processor.instance_threshold = FIRST_THRESHOLD
     return model, PamlProcessor(image_processor, tokenizer)
 
 
-def _sizes(tower: Any) -> list[int]:
-    """Whole numbers of patches, up to the size that it was trained at. Under half, boxes fail."""
-    return list(range(tower.image_size, tower.image_size // 2 - 1, -tower.patch_size))[::-1]
+def _from_backbones(preset: Preset, vision: Any, text: Any) -> PamlModel:
+    """A detector gets the network on candidates, and any other vision backbone the grid."""
+    config = PamlConfig.from_dict(
+        {
+            "format_version": PamlConfig.format_version,
+            "network": "candidates" if vision.config.model_type in DETECTORS else "grid",
+            "vision_config": vision.config,
+            "vision_backbone": hub_id(preset.vision_backbone),
+            "vision_revision": preset.vision_revision,
+            "text_config": text.config,
+            "text_backbone": hub_id(preset.text_backbone),
+            "text_revision": preset.text_revision,
+            **preset.config,
+        }
+    )
+    if preset.split_text:
+        config.text_config.num_hidden_layers -= config.num_fusion_layers
+    model = LOADER.class_for(config)(config)
+    if preset.split_text:
+        move_upper_layers(text, model.encoder.fusion_layers)
+    model.encoder.vision_backbone.load_state_dict(vision.state_dict())
+    model.encoder.text_backbone.load_state_dict(text.state_dict())
+    return model

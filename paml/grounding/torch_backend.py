@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
-from modeling_paml.modeling_paml import AnyPhotos, PamlModel
+from modeling_paml.modeling_paml import PamlModel
 
 from ..core.batching import batched
 from ..core.digests import settings_of, weights_digest
@@ -52,14 +52,14 @@ class TorchBackend:
         self.resize_and_pad = self.processor.image_processor = self.resize_and_pad.at(size)
 
     @torch.inference_mode()
-    def encode(self, photos: list[Any]) -> AnyPhotos:
+    def encode(self, photos: list[Any]) -> Any:
         with self._autocast():
             return self.model.encode_photos(**self.processor(photos).to(self.model.device))
 
     @torch.inference_mode()
     def ground(
         self,
-        features: AnyPhotos,
+        features: Any,
         phrases: list[list[str]],
         names: list[str],
         **outputs_wanted: bool,

@@ -16,6 +16,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import PreTrainedModel, ProcessorMixin
 
+from modeling_paml.migrations import current_name
+
 from ..core.errors import PamlError
 from ..core.files import PARTIAL, atomic_folder, atomic_write, remove
 from ..core.migrations import migrate_checkpoint
@@ -105,7 +107,8 @@ class RunFolder:
         weights: dict[str, Tensor] = {}
         moments: dict[str, dict[str, Tensor]] = {}
         for key, tensor in load_file(self.checkpoint).items():
-            kind, name, *moment = key.split("/")
+            kind, stored_name, *moment = key.split("/")
+            name = current_name(stored_name)
             if kind == "model":
                 weights[name] = tensor
             else:

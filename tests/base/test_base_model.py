@@ -7,11 +7,11 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoModel, OwlViTForObjectDetection
 
-from modeling_paml import owl_queries
-from modeling_paml.candidate_decoder import correct
-from modeling_paml.candidate_discriminative import box_relations
+from modeling_paml import detector_prefix_trees
+from modeling_paml.boxes import apply_deltas
+from modeling_paml.candidate_discriminative import box_geometry
 from modeling_paml.candidate_losses import choice_loss, instance_loss
-from modeling_paml.configuration_paml import PamlConfig
+from modeling_paml.configuration_paml import GridConfig
 from paml import PamlError
 from paml.grounding.presets import new_model
 from paml.training.task import with_settings
@@ -64,16 +64,15 @@ def test_cached_features_of_two_sizes_share_a_batch(trained):
 @pytest.mark.parametrize("is_graph", [False, True])
 def test_a_tree_gives_each_text_the_query_that_it_has_alone(trained, monkeypatch, is_graph):
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: is_graph)
-    monkeypatch.setattr(owl_queries, "TEXTS_AT_ONCE", 5)
+    monkeypatch.setattr(detector_prefix_trees, "TEXTS_AT_ONCE", 5)
     model, processor = trained
     phrases = ["the red dog", "dog", "the red red", "the dog " * 12]
-    owl, ids = model.encoder.vision_backbone, processor(text=phrases).input_ids
-    found = owl_queries.embed_tokens(owl, ids, model.encoder.lexicon.prompted(ids))
+    found = model.encoder.embed_phrases(**processor(text=phrases))[..., 16:]
     for phrase, queries in zip(phrases, found, strict=True):
         own = processor(text=[phrase]).input_ids
         words = [processor(text=[word]).input_ids for word in phrase.split()]
         texts = own, *words, model.encoder.lexicon.prompted(own)
-        alone = torch.cat([owl_queries.embed_queries(owl, text) for text in texts])
+        alone = torch.cat([model.encoder.detector.embed_queries(text) for text in texts])
         assert_close(queries[: len(alone)], alone)
 
 
@@ -84,17 +83,17 @@ def test_the_word_encoder_reads_whole_words_as_its_own_tokenizer_spells_them(tra
     assert_close(ours, theirs)
 
 
-def test_relations_say_how_the_other_box_lies():
+def test_the_geometry_of_two_boxes():
     boxes = torch.tensor([[[0.25, 0.5, 0.5, 1.0], [0.5, 0.25, 0.5, 0.5]]])
     orders = [math.tanh(16 * each) for each in (0.25, -0.25, -0.5, math.log(0.5) / 10)]
     distances, overlaps = [0.75, -0.75, 0.75 * 2**0.5], [3 * 0.5, 3 * 0.25, 3 * 0.2]
-    assert box_relations(boxes)[0, 0, 1].tolist() == pytest.approx(orders + distances + overlaps)
+    assert box_geometry(boxes)[0, 0, 1].tolist() == pytest.approx(orders + distances + overlaps)
 
 
 def test_a_correction_is_in_shares_of_the_box():
     change = torch.tensor([0.5, -0.25, math.log(2), 0])
     assert_close(
-        correct(torch.tensor([0.5, 0.5, 0.2, 0.4]), change), torch.tensor([0.6, 0.4, 0.4, 0.4])
+        apply_deltas(torch.tensor([0.5, 0.5, 0.2, 0.4]), change), torch.tensor([0.6, 0.4, 0.4, 0.4])
     )
 
 
@@ -166,7 +165,7 @@ def test_a_setting_that_cannot_take_effect_is_refused(tiny_backbones):
     with pytest.raises(PamlError, match="use_anchors has no effect"):
         new_model("base", **tiny_backbones, use_anchors=True)
     with pytest.raises(ValueError, match="num_candidates has no effect"):
-        PamlConfig(**TINY, num_candidates=5)
+        GridConfig(**TINY, num_candidates=5)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

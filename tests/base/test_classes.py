@@ -31,7 +31,7 @@ STORED = ROOT / "tests" / "stored"
 
 @pytest.fixture(scope="module")
 def read_phrase():
-    from modeling_paml.class_names import ClassNames
+    from modeling_paml.candidate_lexicon import ClassNames
 
     tokenizer = AutoTokenizer.from_pretrained(model_folder(*OWL_VIT))
     processor = PamlProcessor(tiny_processor().image_processor, tokenizer)
@@ -70,7 +70,7 @@ def test_the_class_head_weighs_a_longer_phrases_choice_and_gives_its_box():
     """The phrases: a name, two longer ones about its class, and one about no class. The decoder
     likes the first of two candidates 3 times as much, and the class head the second 4 or 2 times.
     """
-    from modeling_paml.answers import class_answer
+    from modeling_paml.candidate_class_encoder import prefer_classes
     from modeling_paml.candidate_decoder import Choices
 
     own = torch.tensor([0.1, 0.2])[None, :, None].expand(4, 2, 4)
@@ -79,16 +79,13 @@ def test_the_class_head_weighs_a_longer_phrases_choice_and_gives_its_box():
     candidates = SimpleNamespace(
         logits=torch.tensor([0.0, 1]).expand(4, 2),
         boxes_cxcywh=own,
-        tokens=None,
         class_scores=torch.tensor([[0.4, 0.8], [0.2, 0.8], [0.4, 0.8], [-1, -1]]),
         is_class_name=torch.tensor([[True], [False], [False], [False]]),
     )
-    odds = torch.tensor([0.0, math.log(1 / 3)]).expand(4, 2)
-    answer = class_answer(
-        choices, (None, odds), candidates, SimpleNamespace(probability=torch.sigmoid)
-    )
-    assert answer["pred_boxes"][:, 0].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.6])
-    assert answer["scores"].tolist() == pytest.approx([0.8, 0.25, 0.5, 0.5])
+    choices, scores = prefer_classes(choices, torch.tensor([0.5, 0.25]).expand(4, 2), candidates)
+    chosen = range(4), choices.logits[:, 0].argmax(-1)
+    assert choices.boxes_cxcywh[:, 0, :, 0][chosen].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.6])
+    assert scores[chosen].tolist() == pytest.approx([0.8, 0.25, 0.5, 0.5])
 
 
 def test_the_loss_has_one_true_token_a_target_and_spares_crowds():
@@ -233,7 +230,7 @@ def test_what_cannot_take_effect_is_refused(train, flags, cause):
 
 
 def test_names_that_it_cannot_tell_apart_are_refused():
-    from modeling_paml.class_names import ClassNames
+    from modeling_paml.candidate_lexicon import ClassNames
 
     with pytest.raises(PamlError, match="reads 'red,' and 'red ,' as one name"):
         name_classes(ClassNames(2, 32), ["red,", "red ,"], tiny_processor())

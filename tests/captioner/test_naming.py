@@ -29,10 +29,9 @@ def with_names(has_person=False, familiar_logit=-9, logit=1, **settings):
 
     add_names(model, processor.tokenizer, lists, embed)
     with torch.no_grad():
-        project, shift, scale = model.detector.heads.class_head.values()
-        for tensor in (*project.parameters(), *shift.parameters(), *scale.parameters()):
+        for tensor in (head := model.detector.backbone.class_head).parameters():
             tensor.zero_()
-        project.bias[0] = 1
+        head.dense0.bias[0] = 1
     model.word_head.is_known[processor.tokenizer.convert_tokens_to_ids("dog")] = False
     model.config.update({"name_min_area": 0} | settings)
     return model, processor
@@ -63,8 +62,8 @@ def test_with_a_person_the_name_ends_the_caption(search):
 def test_a_familiar_name_wins_unless_it_is_far_less_likely(logit, phrase):
     """The scores are 0.38 and 0.18, against the dog's 0.73."""
     model, processor = with_names(familiar_logit=logit)
-    patches = model.detector.embed(processor(PHOTOS[:1])["pixel_values"])
-    [constraint] = model.names(model.detector, patches)
+    tokens = model.detector.detect(processor(PHOTOS[:1])["pixel_values"])
+    [constraint] = model.names(tokens, model.detector.tag_embeddings)
     assert processor.tokenizer.decode(constraint.phrase) == phrase
 
 
@@ -107,7 +106,7 @@ def test_a_run_from_before_its_model_had_names_resumes(tmp_path):
     run.save_checkpoint(RunState(recipe, None, {}), before, torch.optim.SGD(before.parameters()))
     run.load_checkpoint(recipe, after, torch.optim.SGD(after.parameters()))
     assert after.word_head.is_known.equal(before.word_head.is_known)
-    assert (before.config.format_version, after.config.format_version) == (1, 2)
+    assert before.names is None and after.names is not None
 
 
 def test_a_captioner_of_format_2_names_its_object():

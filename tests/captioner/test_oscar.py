@@ -17,8 +17,8 @@ from transformers import (
 
 from modeling_paml.modeling_oscar import OscarModel
 from modeling_paml.oscar_search import beam_search
-from modeling_paml.pretrained import BERT_LAYER
 from paml.captioning.loading import load_captioner
+from paml.core.backbones import BERT_LAYER
 from paml.core.models import save_model
 from support import squares, tiny_captioner
 

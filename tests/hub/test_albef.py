@@ -7,7 +7,7 @@ from albef_reference import Albef, albef_weights, as_pretraining_file
 from huggingface_hub import try_to_load_from_cache
 from torch.nn import functional as F
 
-from modeling_paml.configuration_paml import PamlConfig
+from modeling_paml.configuration_paml import GridConfig
 from paml.cli import main
 from paml.core.digests import file_digest
 from paml.grounding.albef import conversion as albef
@@ -102,8 +102,8 @@ def test_albefs_exact_shapes_give_the_papers_model(monkeypatch, tmp_path):
     text = [*encoder.text_backbone.parameters(), *encoder.fusion_layers.parameters()]
     assert encoder.vision_backbone.num_parameters() == 85_844_736
     assert sum(parameter.numel() for parameter in text) == 123_075_072 - 12 * 768
-    paper = PamlConfig()
-    for name in PamlConfig.__annotations__:
+    paper = GridConfig()
+    for name in GridConfig.__annotations__:
         if isinstance(value := getattr(paper, name), int | float):
             assert getattr(model.config, name) == value
     shutil.rmtree(tmp_path / "model", ignore_errors=True)  # pytest would keep its 900 MB

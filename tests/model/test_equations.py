@@ -12,9 +12,9 @@ from torch.testing import assert_close
 from benchmarks import literal
 from benchmarks.literal import Literal, Pair, Weights
 from modeling_paml.boxes import fit_box, rasterize
-from modeling_paml.dense_map import PlacePrior
-from modeling_paml.encoder import DenseMap, Encoding, cell_mask
-from modeling_paml.losses import box_loss, dense_loss, score_loss
+from modeling_paml.grid_dense_map import DenseMap, PlacePrior
+from modeling_paml.grid_encoder import Encoding, cell_mask
+from modeling_paml.grid_losses import box_loss, dense_loss, score_loss
 from modeling_paml.positions import bucket, sine_positions
 from support import squares, tiny_model, tiny_processor
 
@@ -51,12 +51,12 @@ def weights(module):
 def one_by_one(encoding):
     for phrase, photo in enumerate(encoding.photo_index):
         masks = encoding.image_mask[phrase], encoding.text_mask[phrase]
-        yield phrase, encoding.image[photo], encoding.text[phrase], *masks
+        yield phrase, encoding.photo_image[photo], encoding.text[phrase], *masks
 
 
 def test_relative_attention_is_eq_25_to_35(model, encoding):
     attention, tokens = model.discriminative_encoder.context_attention, torch.randn(3, 16, 16)
-    ours = attention(tokens, encoding.image, encoding.image_mask, encoding.photo_index)
+    ours = attention(tokens, encoding.photo_image, encoding.image_mask, encoding.photo_index)
     for i, f_v, _, cells, _ in one_by_one(encoding):
         expected = literal.mharpe(weights(attention), 2, tokens[i], f_v, cells)
         assert_close(ours[i][cells], expected[cells], **CLOSE)
@@ -98,7 +98,7 @@ def test_inheritance_is_eq_9_and_10(model):
 
 def test_decoder_is_eq_11_to_15(model, encoding):
     keys = torch.randn(3, 16, 16)
-    stage_boxes = model.decoder(keys, encoding).stage_boxes
+    stage_boxes = model.decoder(keys, encoding, None).stage_boxes
     for i, *inputs in one_by_one(encoding):
         expected = literal.decode(weights(model.decoder), 2, 2, keys[i], Pair(*inputs))
         assert_close(stage_boxes[i], expected, **CLOSE)
@@ -181,7 +181,7 @@ def test_the_other_position_encodings_are_their_papers(encoding, kind):
     tokens, r = torch.randn(3, 16, 16), torch.zeros(())
     if kind == "irpe":
         module.bucket_keys.data.normal_()
-    ours = module(tokens, encoding.image, encoding.image_mask, encoding.photo_index)
+    ours = module(tokens, encoding.photo_image, encoding.image_mask, encoding.photo_index)
     for n, f_v, _, cells, _ in one_by_one(encoding):
         x = tokens[n] + (literal.sines(4, 16) if kind == "sine" else 0)
         q = weights(module).linear("query", x)
@@ -206,7 +206,7 @@ def test_an_anchored_decoder_with_no_correction_returns_the_dense_maps_box(encod
     decoder.box_head[-1].weight.zero_()
     logits, keys = torch.full((3, 16), -20.0), torch.zeros(3, 16, 16)
     logits[:, [4, 8]] = 20
-    decoding = decoder(keys, encoding._replace(dense=DenseMap(-logits, logits, keys)))
+    decoding = decoder(keys, encoding, DenseMap(-logits, logits))
     assert_close(decoding.stage_boxes, torch.tensor([0.125, 0.5, 0.25, 0.5]).expand(3, 2, 4))
 
 
@@ -216,7 +216,7 @@ def test_the_place_prior_is_a_quadratic_that_the_real_words_weigh():
     text, mask = torch.tensor([[[1.0], [3.0], [99.0]]]), torch.tensor([[True, True, False]])
     corners = [(-0.5, -0.5), (0.5, -0.5), (-0.5, 0.5), (0.5, 0.5)]
     expected = [2 * (x + 10 * y - 1) for x, y in corners]
-    assert prior.log_odds(text, mask, 2)[0].tolist() == pytest.approx(expected, abs=1e-5)
+    assert prior(text, mask, 4)[0].tolist() == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_score_is_trained_towards_hits_and_away_from_misses_and_absent_objects():

@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from benchmarks.literal import Literal
-from modeling_paml import arguments
+from modeling_paml import modeling_paml
 from paml import Grounder, PamlError
 from paml.grounding.torch_backend import TorchBackend
 from support import ROOT, TINY, squares, tiny_model, tiny_processor
@@ -66,7 +66,7 @@ def test_chunks_change_no_output_and_bound_the_phrases_at_once(monkeypatch):
     inputs = tiny_processor()(PHOTOS, [PHRASES, PHRASES[:2]], [[[0, 0, 9, 9]] * 3, [None] * 2])
     extras = {"output_attentions": True, "output_hidden_states": True}
     whole = model(**inputs, **extras)
-    monkeypatch.setattr(arguments, "CPU_CHUNK", 2)
+    monkeypatch.setattr(modeling_paml, "CPU_CHUNK", 2)
     model.inheritance.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
     assert_close(dict(model(**inputs, **extras)), dict(whole))
     assert sizes == [2, 2, 1]

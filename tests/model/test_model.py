@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from modeling_paml.configuration_paml import PamlConfig
-from modeling_paml.modeling_paml import PamlModel
+from modeling_paml.configuration_paml import GridConfig
+from modeling_paml.grid_model import GridModel
 from paml import PamlError
 from paml.core.models import save_model
 from paml.grounding.loading import load_model
@@ -80,9 +80,9 @@ def test_the_class_token_is_dropped_and_the_grid_keeps_its_shape():
 
 
 def test_first_values_survive_building_and_reloading(tmp_path):
-    fresh = PamlModel(PamlConfig(**TINY))
+    fresh = GridModel(GridConfig(**TINY))
     fresh.save_pretrained(tmp_path)
-    for model in (fresh, PamlModel.from_pretrained(tmp_path)):
+    for model in (fresh, GridModel.from_pretrained(tmp_path)):
         relevance, bank = model.discriminative_encoder.relevance, model.inheritance.bank
         scalars = [relevance.sigma, relevance.spread, relevance.balance, bank.temperature]
         assert [scalar.item() for scalar in scalars] == [0.5, 1, 0.5, 1]
@@ -130,8 +130,8 @@ def test_a_damaged_folder_is_named(tiny_folder, tmp_path, file, content, cause):
 def test_a_newer_format_is_refused(tiny_folder, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps({**config, "format_version": 5}))
-    with pytest.raises(PamlError, match=r"format version 5.*Upgrade PAML"):
+    (folder / "config.json").write_text(json.dumps({**config, "format_version": 6}))
+    with pytest.raises(PamlError, match=r"format version 6.*Upgrade PAML"):
         load_model(folder)
 
 

@@ -1,6 +1,5 @@
 """A saved model in the hands of transformers' own tools, and of their neighbours."""
 
-import json
 import math
 
 import datasets
@@ -37,11 +36,14 @@ def tiny_folder(request, tiny_folder, tiny_backbones, tmp_path_factory):
     """Also each built-in model's own settings, on tiny backbones."""
     if request.param == "tiny":
         return tiny_folder
-    own = json.loads((ROOT / "paml/weights" / request.param / "config.json").read_text())
-    own = {k: v for k, v in own.items() if k in PamlConfig.__annotations__ and "backbone" not in k}
+    config = PamlConfig.from_pretrained(ROOT / "paml/weights" / request.param)
+    own = {
+        k: v for k, v in config.to_dict().items() if k in config.defaults() and "backbone" not in k
+    }
     vision, _ = own.pop("vision_config"), own.pop("text_config")
     if request.param == "base":
         del own["vision_revision"], own["text_revision"], own["format_version"], own["classes"]
+        del own["network"]
         parts = tiny_base(tiny_backbones | own | {"image_size": 48})
     else:
         narrow = {"hidden_size": 16, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}

@@ -1,6 +1,7 @@
 """Imports go one way, and the files that travel with the weights stay able to."""
 
 import ast
+import re
 import sys
 import tomllib
 from graphlib import TopologicalSorter
@@ -89,9 +90,12 @@ def test_travelling_files_import_only_their_siblings_and_the_basics(package):
 @pytest.mark.parametrize(
     "top",
     [
-        f"{folder}/{folder.split('_')[0]}_{name}.py"
-        for folder in ALLOWED
-        for name in ("paml", "oscar")
+        *(
+            f"modeling_paml/{name}.py"
+            for name in ("grid_model", "candidate_model", "modeling_oscar")
+        ),
+        *(f"modeling_paml/configuration_{name}.py" for name in ("paml", "oscar")),
+        *(f"processing/processing_{name}.py" for name in ("paml", "oscar")),
     ],
 )
 def test_a_top_file_imports_each_of_its_files_itself(top):
@@ -105,6 +109,22 @@ def test_a_top_file_imports_each_of_its_files_itself(top):
 def test_travelling_files_can_share_one_folder():
     models, processors = ({path.name for path in (ROOT / name).glob("*.py")} for name in ALLOWED)
     assert models & processors == {"__init__.py"}
+
+
+def test_the_models_know_of_owl_vit_through_one_file():
+    """The migrations only say which type of detector the stored captioners have."""
+    name = re.compile("owl-?v", re.IGNORECASE)
+    files = (ROOT / "modeling_paml").glob("*.py")
+    assert {f.stem for f in files if name.search(f.read_text("utf-8"))} == {
+        "detector_owl",
+        "migrations",
+    }
+
+
+@pytest.mark.parametrize(("own", "other"), [("grid", "candidate"), ("candidate", "grid")])
+def test_neither_network_imports_the_other(own, other):
+    for path in (ROOT / "modeling_paml").glob(f"{own}_*.py"):
+        assert not [name for _, name in imports(path) if name.startswith(other)], path
 
 
 def test_imports_go_one_way():
@@ -130,7 +150,8 @@ def test_every_package_is_installed():
 @pytest.mark.parametrize("model_type", KINDS)
 def test_each_kind_names_parts_that_exist(model_type):
     kind = KINDS[model_type]
-    assert resolve_name(kind.loader).model_class.config_class.model_type == model_type
+    classes = resolve_name(kind.loader).model_classes
+    assert {each.config_class.model_type for each in classes} == {model_type}
     assert kind.load_card().template.is_file() and callable(resolve_name(kind.evaluator))
     assert callable(resolve_name(kind.probe).exported)
     for name in kind.tasks:

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from modeling_paml.decoder import Decoder
+from modeling_paml.grid_decoder import GridDecoder
 from paml import Grounder
 from paml.core.digests import weights_digest
 from paml.core.provenance import Training
@@ -65,13 +65,13 @@ def test_fine_tuning_learns_and_keeps_its_best_model(train, paml, tmp_path):
 
 
 def test_a_coarse_start_trains_on_a_quarter_of_the_cells_and_validates_on_all(train, monkeypatch):
-    seen, forward = [], Decoder.forward
+    seen, forward = [], GridDecoder.forward
 
     def spy(decoder, keys, *others):
         seen.append((decoder.training, keys.shape[1]))
         return forward(decoder, keys, *others)
 
-    monkeypatch.setattr(Decoder, "forward", spy)
+    monkeypatch.setattr(GridDecoder, "forward", spy)
     assert train("--max-steps", 10, "--coarse", 0.7)[0] == 0
     assert [cells for training, cells in seen if training] == [4] * 7 + [16] * 3
     assert {cells for training, cells in seen if not training} == {16}

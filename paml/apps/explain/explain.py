@@ -53,7 +53,7 @@ def _figures(
     else:
         yield "features.png", plot_features(seen, ground.resize_and_pad)
     yield "stages.png", plot_stages(seen, ground.resize_and_pad)
-    if ground.model.inheritance is None:
+    if not ground.model.config.use_prototypes:
         logger.warning("no bank.png or prototypes.png, since the model has no prototypes")
         return
     bank = ground.model.inheritance.bank

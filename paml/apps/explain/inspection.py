@@ -89,7 +89,8 @@ def inspect(ground: Grounder, photo: Image.Image, phrases: Sequence[str]) -> Ins
     )
     before, after, _ = outputs.hidden_states
     distances = None
-    if (inheritance := ground.model.inheritance) is not None:
+    if ground.model.config.use_prototypes:
+        inheritance = ground.model.inheritance
         distances = torch.cdist(inheritance.expand(after), inheritance.bank.prototypes[None])
     boxes = outputs.stage_boxes.cpu().numpy()
     covered = coverage(outputs)

@@ -18,9 +18,9 @@ SIDE = 48  # of the grid that candidates' boxes are drawn on
 
 def relevance(ground: Grounder, outputs: Any) -> np.ndarray | None:
     """Eq. 5's weights, (phrases, cells), if the model has them and its `outputs` tell them."""
-    if outputs is None or (encoder := ground.model.discriminative_encoder) is None:
+    if outputs is None or outputs.similarity is None:
         return None
-    weights = encoder.relevance(outputs.similarity.float().clone())
+    weights = ground.model.discriminative_encoder.relevance(outputs.similarity.float().clone())
     return on_cells(weights.detach().cpu().numpy(), coverage(outputs))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from modeling_paml.oscar_detector import RegionDetector, Regions
+from modeling_paml.oscar_regions import RegionDetector, Regions
 
-from ...core.digests import file_digest, value_digest, weights_digest
+from ...core.digests import file_digest, value_digest
 from ...processing.image_processing_paml import PamlImageProcessor
 from ...training.features import FeatureCache
 
@@ -30,7 +30,7 @@ class RegionCache:
             return [rows[rows[:, -1] > 0] for rows in torch.cat([features, boxes, numbers], -1)]
 
         tags = value_digest(detector.tag_embeddings.tolist())
-        settings = [weights_digest(detector.heads), tags, detector.threshold, count]
+        settings = [tags, detector.threshold, detector.ious, count]
         settings += [fit.image_size, fit.do_pad, fit.image_mean, fit.image_std]
         keys = {path: file_digest(path) for path in sorted(paths)}
         self.cache = FeatureCache(detector.backbone, settings, keys)

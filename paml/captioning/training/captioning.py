@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 from transformers import BatchFeature
 
-from modeling_paml.modeling_oscar import IGNORED
+from modeling_paml.oscar_embeddings import IGNORED
 
 from ...core.batching import batched
 from ...core.digests import file_digest, value_digest, weights_digest
@@ -84,7 +84,7 @@ class Captioning(Task[CaptioningRecipe]):
         else:
             (model, processor), settings = load_captioner(init), dict(recipe.model)
             if (size := settings.pop("image_size", None)) is not None:
-                check_image_size(size, model.config.detector_config)
+                check_image_size(size, model.detector and model.detector.sizes)
                 processor.image_processor.image_size = size
             self.model = with_settings(model, settings, init, (), resuming)
             self.processor = processor_for(

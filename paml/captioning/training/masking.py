@@ -5,7 +5,7 @@ from random import Random
 from torch import Tensor
 
 from modeling_paml.configuration_oscar import OscarConfig
-from modeling_paml.modeling_oscar import IGNORED
+from modeling_paml.oscar_embeddings import IGNORED
 
 SHARE = 0.15
 MASKED, REPLACED = 0.8, 0.1  # the other chosen tokens stay as they are

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import BatchFeature
 
-from modeling_paml.modeling_oscar import IGNORED
+from modeling_paml.oscar_embeddings import IGNORED
 
 from ...core.errors import PamlError
 from ...training.job import Job

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import BertTokenizer, PreTrainedModel
 
-from modeling_paml.configuration_paml import PamlConfig
-from modeling_paml.modeling_paml import PamlModel
-from modeling_paml.pretrained import BERT_LAYER
+from modeling_paml.configuration_paml import GridConfig
+from modeling_paml.grid_model import GridModel
 
+from ...core.backbones import BERT_LAYER
 from ...core.downloads import quiet_transformers
 from ...core.errors import PamlError
 from ...core.files import atomic_folder
@@ -72,7 +72,7 @@ def convert_albef(file: Path, folder: Path) -> Conversion:
         tensors = {name: checkpoint.tensors[name].float() for name in needed}
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # the same file gives the same folder
-            model = PamlModel(_config(width, len(tokenizer), origin=f"ALBEF ({file.name})"))
+            model = GridModel(_config(width, len(tokenizer), origin=f"ALBEF ({file.name})"))
         _fill(model.encoder.vision_backbone, _vit_weights(tensors))
         _fill(model.encoder.text_backbone, _bert_weights(tensors))
         _fill_fusion_layers(model.encoder.fusion_layers, tensors)
@@ -104,11 +104,11 @@ def _bert_tokenizer() -> BertTokenizer:
     return BertTokenizer(vocab=vocabulary, model_max_length=WORD_POSITIONS)
 
 
-def _config(width: int, vocabulary_size: int, origin: str) -> PamlConfig:
+def _config(width: int, vocabulary_size: int, origin: str) -> GridConfig:
     sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": HEADS}
     vit = {"num_hidden_layers": LAYERS, "image_size": PAPER.image_size, "layer_norm_eps": 1e-6}
     bert = {"num_hidden_layers": FIRST_FUSION_LAYER, "vocab_size": vocabulary_size}
-    return PamlConfig(
+    return GridConfig(
         vision_config={"model_type": "vit", **sizes, **vit},
         text_config={"model_type": "bert", **sizes, **bert},
         vision_backbone=origin,

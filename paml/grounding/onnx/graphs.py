@@ -1,6 +1,5 @@
 """A model's parts as ONNX graphs."""
 
-import inspect
 import logging
 import warnings
 from collections.abc import Iterator
@@ -15,9 +14,9 @@ from torch import Tensor, nn
 from torch.export import Dim
 from tqdm import tqdm
 
-from modeling_paml.candidate_encoder import PhotoTokens
-from modeling_paml.encoder import EncodedPhotos
-from modeling_paml.modeling_paml import AnyPhotos, PamlModel
+from modeling_paml.candidate_encoder import CandidatePhotos
+from modeling_paml.grid_encoder import GridPhotos
+from modeling_paml.modeling_paml import PamlModel
 
 from ...core.digests import weights_digest
 from ...core.errors import PamlError
@@ -29,7 +28,6 @@ from .operators import PlainOperators
 from .quantization import ALL, LARGE, quantize, smooth
 
 OPSET = 20
-UNCHUNKED = inspect.unwrap(PamlModel.forward)  # chunks would tie a graph to a number of phrases
 LAYER = 6  # the large matrix products in a layer of a vision backbone
 
 
@@ -77,14 +75,16 @@ class PhraseHalf(nn.Module):
 
     def forward(self, text: dict[str, Tensor], features: dict[str, Tensor]) -> tuple[Tensor, ...]:
         photo = _from_tensors(features, self.model.config)
-        photo_index = torch.zeros_like(text["attention_mask"][:, 0])
-        with PlainOperators():
-            found = UNCHUNKED(self.model, **text, photo_index=photo_index, encoded_photos=photo)
+        mask, words = text["attention_mask"], text.get("phrase_features")
+        with PlainOperators():  # not `forward`, whose chunks would fix the number of phrases
+            if words is None:
+                words = self.model.encoder.embed_phrases(text["input_ids"], mask)
+            found = self.model.ground(photo, words, mask, torch.zeros_like(mask[:, 0]))
         return tuple(found[name] for name in self.outputs)
 
 
-def _as_tensors(photos: AnyPhotos) -> dict[str, Tensor]:
-    if isinstance(photos, PhotoTokens):
+def _as_tensors(photos: CandidatePhotos | GridPhotos) -> dict[str, Tensor]:
+    if isinstance(photos, CandidatePhotos):
         return {name: value for name, value in photos._asdict().items() if value is not None}
     image, kv_cache, mask, _ = photos
     features = {"image": image} if mask is None else {"image": image, "image_mask": mask}
@@ -93,12 +93,12 @@ def _as_tensors(photos: AnyPhotos) -> dict[str, Tensor]:
     return features
 
 
-def _from_tensors(features: dict[str, Tensor], config: Any) -> AnyPhotos:
+def _from_tensors(features: dict[str, Tensor], config: Any) -> CandidatePhotos | GridPhotos:
     if config.has_candidates:
-        return PhotoTokens(**features)
+        return CandidatePhotos(**features)
     layers = map(_kv_names, range(config.num_fusion_layers))
     kv_cache = [tuple(features[n] for n in names if n in features) for names in layers]
-    return EncodedPhotos(features["image"], kv_cache, features.get("image_mask"))
+    return GridPhotos(features["image"], kv_cache, features.get("image_mask"))
 
 
 def _kv_names(layer: int) -> tuple[str, str]:
@@ -109,7 +109,7 @@ def _kv_names(layer: int) -> tuple[str, str]:
 def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8: bool) -> None:
     digest = weights_digest(model)
     if int8 and model.config.has_candidates:
-        layers = model.encoder.vision_backbone.owlvit.vision_model.encoder.layers
+        layers = model.encoder.detector.vision_layers()
         smooth(layers, lambda: model.encode_photos(**processor(example_photo())))
     parts = _parts(model, processor)
     for name, part in tqdm(parts.items(), "Tracing the model", unit=" graphs", leave=False):
@@ -133,11 +133,10 @@ def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:
     rounded = slice(LAYER, None)  # rounded, a grid's first layer spoils flat areas of a photo
 
     if model.config.has_candidates:
-        tower = model.config.vision_config.vision_config
-        side = tower.patch_size * Dim("side", min=2)
+        side = model.encoder.sizes.patch_size * Dim("side", min=2)
         photos, patches = photos | {2: side, 3: side}, {1: Dim.DYNAMIC}
         # The first two layers, and the heads after the last, would make most of the error.
-        rounded = slice(2 * LAYER, tower.num_hidden_layers * LAYER)
+        rounded = slice(2 * LAYER, len(model.encoder.detector.vision_layers()) * LAYER)
         ids, towers = text.pop("input_ids"), TextTowers(model)
         text = {"phrase_features": towers(ids), **text}
         # The word encoder runs first. It is small, and rounding changes it by a tenth.

@@ -16,18 +16,13 @@ ALL = slice(None)
 
 
 @torch.no_grad()
-def smooth(layers: nn.ModuleList, run: Callable[[], Any]) -> None:
-    """SmoothQuant (Xiao and others, 2023) for OWL-ViT's layers, which compute the same afterwards.
+def smooth(layers: list[dict[Any, list[Any]]], run: Callable[[], Any]) -> None:
+    """SmoothQuant (Xiao and others, 2023) for `Detector.vision_layers`. It changes no result.
 
     A few channels of each layer norm are thirty times the rest, and would take all of int8's range.
     They are scaled down there, and up in the weights that read them. `run` shows which they are.
     """
-    readers: dict[Any, list[Any]] = {}
-    layer: Any
-    for layer in layers:
-        attention = layer.self_attn
-        readers[layer.layer_norm1] = [attention.q_proj, attention.k_proj, attention.v_proj]
-        readers[layer.layer_norm2] = [layer.mlp.fc1]
+    readers = {norm: linears for layer in layers for norm, linears in layer.items()}
     peaks: dict[Any, Tensor] = {}
 
     def note(norm: nn.Module, _: Any, output: Tensor) -> None:

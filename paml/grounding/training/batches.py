@@ -11,15 +11,13 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import BatchFeature
 
-from modeling_paml.modeling_paml import AnyEncoder
-
 from ...core.digests import file_digest
 from ...processing.processing_paml import PamlProcessor
 from ...training.features import FeatureCache
 from ...training.sampling import Sample
 from ..phrase_checks import check_phrases
 from .augmentation import Example, augment, swap_sides
-from .features import View, cache_photos, cache_phrases
+from .features import AnyEncoder, View, cache_photos, cache_phrases
 from .rows import PhraseRows
 
 Targets = list[list[float]]  # a phrase's boxes, xyxy

@@ -9,8 +9,8 @@ STEPS = 500
 
 
 def fit_calibration(scores: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
-    """Return the scale and shift of the scores' log-odds that predict `hits` best."""
-    design = np.stack([_log_odds(scores), np.ones_like(scores)], 1)
+    """Return the scale and shift of the scores' logits that predict `hits` best."""
+    design = np.stack([_logits(scores), np.ones_like(scores)], 1)
     # Newton's method with a bound on the curvature in place of the curvature, so it cannot diverge.
     inverse = np.linalg.inv(design.T @ design / 4 + PRIOR * np.eye(2))
     fitted = np.array(IDENTITY)
@@ -22,7 +22,7 @@ def fit_calibration(scores: np.ndarray, hits: np.ndarray) -> tuple[float, float]
 
 def calibrate(scores: np.ndarray, calibration: tuple[float, float]) -> np.ndarray:
     scale, shift = calibration
-    return (1 + np.tanh((scale * _log_odds(scores) + shift) / 2)) / 2
+    return (1 + np.tanh((scale * _logits(scores) + shift) / 2)) / 2
 
 
 def best_threshold(scores: np.ndarray, hits: np.ndarray, targets: int) -> float:
@@ -34,6 +34,6 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, targets: int) -> float:
     return float(best[len(best) // 2])
 
 
-def _log_odds(scores: np.ndarray) -> np.ndarray:
+def _logits(scores: np.ndarray) -> np.ndarray:
     scores = np.nan_to_num(scores).clip(1e-6, 1 - 1e-6)
     return np.log(scores / (1 - scores))

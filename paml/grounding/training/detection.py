@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from accelerate import Accelerator
-from torch import Tensor, nn
+from torch import nn
 from transformers import BatchFeature
-
-from modeling_paml.owl_vit import Tokens
 
 from ...core.digests import weights_digest
 from ...core.downloads import locate
@@ -89,7 +87,9 @@ class Detection(Task[DetectionRecipe]):
         views = list(dict.fromkeys(map(self.rows.view, self.plan.used())))
         self.features = cache_photos(self.model.encoder, self.processor, views)
         self.validation.cache(self.model)
-        tokens = self._tokens(self.features.read(views[:STATISTICS]).to(self.model.device))
+        tokens = self.model.encoder.unpack(
+            self.features.read(views[:STATISTICS]).to(self.model.device)
+        )
         self.model.encoder.class_head.standardise_once(tokens)
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
@@ -100,7 +100,7 @@ class Detection(Task[DetectionRecipe]):
         """Nothing changes from step to step."""
 
     def loss(self, model: nn.Module, samples: Sequence[Sample], inputs: BatchFeature) -> Loss:
-        tokens = self._tokens(inputs["photo_features"])
+        tokens = self.model.encoder.unpack(inputs["photo_features"])
         truth = Truth(*(inputs[name] for name in Truth._fields))
         logits, boxes_cxcywh = model(tokens)
         losses = class_loss(logits, boxes_cxcywh, tokens.boxes_cxcywh, truth, inputs["is_known"])
@@ -112,9 +112,6 @@ class Detection(Task[DetectionRecipe]):
 
     def validate(self, accelerator: Accelerator) -> Metrics:
         return self.validation.tune(self.model, Ranks.of(accelerator))
-
-    def _tokens(self, photo_features: Tensor) -> Tokens:
-        return Tokens.unpack(photo_features, self.model.config.vision_config)
 
 
 def is_detection_data(corpus: Corpus) -> bool:

@@ -9,13 +9,16 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from modeling_paml.modeling_paml import AnyEncoder
+from modeling_paml.candidate_encoder import CandidateEncoder
+from modeling_paml.grid_encoder import GridEncoder
 
 from ...core.digests import file_digest, value_digest, weights_digest
 from ...processing.photos import load_photo
 from ...processing.processing_paml import PamlProcessor
 from ...training.features import FeatureCache
 from ..tiles import Window
+
+AnyEncoder = GridEncoder | CandidateEncoder
 
 
 class View(NamedTuple):

@@ -1,4 +1,4 @@
-"""Hard negative mining: the classes that a photo lacks, and that OWL-ViT sees in it most.
+"""Hard negative mining: the classes that a photo lacks, and that the detector sees in it most.
 
 Average precision is lost to such confident mistakes, and classes drawn at random seldom show one.
 """
@@ -13,8 +13,6 @@ from torch import Tensor
 from transformers import BatchFeature
 
 from modeling_paml.modeling_paml import PamlModel
-from modeling_paml.owl_vit import Tokens
-from modeling_paml.teacher import OBJECTNESS_PENALTY
 
 from ...data import Corpus
 from ...training.sampling import Sample
@@ -30,7 +28,7 @@ class HardNegatives:
     def __init__(
         self, model: PamlModel, batcher: Batcher, corpora: Sequence[Corpus], count: int
     ) -> None:
-        self.batcher, self.count, self.config = batcher, count, model.config.vision_config
+        self.batcher, self.count, self.model = batcher, count, model
         self.absent: dict[str, set[str]] = defaultdict(set)  # by photo
         detection = [corpus for corpus in corpora if corpus.classes and count]
         for corpus in detection:
@@ -49,11 +47,12 @@ class HardNegatives:
 
     def choose(self, sample: Sample, photo_features: Tensor) -> list[str]:
         absent = self.absent.get(self.batcher.rows.images[sample.rows[0]], ())
-        tokens = Tokens.unpack(photo_features, self.config)
+        tokens = self.model.encoder.unpack(photo_features)
         logits = tokens.keys @ self._queries.T + tokens.shifts
-        odds = (logits - OBJECTNESS_PENALTY * tokens.objectness)[tokens.boxes_cxcywh[:, 2] > 0]
+        logits += self.model.config.teacher_score_weights["objectness"] * tokens.objectness
+        best = logits[tokens.boxes_cxcywh[:, 2] > 0].amax(0)
         rng = np.random.default_rng(Random(sample.seed).getrandbits(64))
-        drawn = odds.amax(0).numpy() + TEMPERATURE * rng.gumbel(size=len(self.phrases))
+        drawn = best.numpy() + TEMPERATURE * rng.gumbel(size=len(self.phrases))
         ranked = (self.phrases[place] for place in np.argsort(-drawn))
         return [name for name in ranked if name in absent][: self.count]
 
@@ -61,4 +60,6 @@ class HardNegatives:
     def _queries(self) -> Tensor:
         """The start token of a cached phrase ends with the whole phrase's query."""
         assert self.batcher.caches is not None
-        return self.batcher.caches[1].read(self.phrases)[:, 0, -self.config.projection_dim :]
+        return self.batcher.caches[1].read(self.phrases)[
+            :, 0, -self.model.encoder.sizes.query_size :
+        ]

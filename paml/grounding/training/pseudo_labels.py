@@ -1,4 +1,4 @@
-"""Phrases with no true boxes, for which the model must keep OWL-ViT's answer.
+"""Phrases with no true boxes, for which the model must keep the detector's answer.
 
 Training data has few kinds of thing, and a head that saw only those would forget the others.
 """
@@ -10,7 +10,6 @@ from torch import Tensor
 from transformers import BatchFeature
 
 from modeling_paml.modeling_paml import PamlModel
-from modeling_paml.owl_vit import Tokens
 
 from ...training.sampling import Sample
 from ..expressions.templates import plain_phrases, rare_phrases
@@ -27,7 +26,7 @@ class Teacher:
     """Adds `count` phrases to each sample, other ones at each step."""
 
     def __init__(self, model: PamlModel, batcher: Batcher, count: int) -> None:
-        self.batcher, self.count, self.config = batcher, count, model.config.vision_config
+        self.batcher, self.count, self.encoder = batcher, count, model.encoder
         self.phrases: list[str] = []
         if not count:
             return
@@ -47,7 +46,7 @@ class Teacher:
         return self.batcher.add_phrases(inputs, phrases, PSEUDO_LABEL)
 
     def _choose(self, sample: Sample, features: Tensor) -> list[str]:
-        tokens = Tokens.unpack(features, self.config)
+        tokens = self.encoder.unpack(features)
         is_real = tokens.boxes_cxcywh[:, 2] > 0
         order = tokens.objectness[is_real, 0].argsort(descending=True)
         ranked = tokens.best_names[is_real, 0][order]

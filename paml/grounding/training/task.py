@@ -104,7 +104,7 @@ class Grounding(Task[GroundingRecipe]):
         return super().digests() | {
             "vision backbone weights": weights_digest(self.model.encoder.vision_backbone),
             "text backbone weights": weights_digest(self.model.encoder.text_backbone),
-            DENSE_MAP: str(self.model.config.use_dense_map),
+            DENSE_MAP: str(getattr(self.model.config, DENSE_MAP, True)),
         }
 
     def cache(self) -> None:

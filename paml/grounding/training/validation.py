@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from tqdm import tqdm
 
-from modeling_paml.encoder import cell_mask
+from modeling_paml.grid_encoder import cell_mask
 from modeling_paml.modeling_paml import PamlModel, PamlOutput
 
 from ...core.batching import batched, prefetch
@@ -77,7 +78,7 @@ def validate_and_calibrate(
         if outputs.candidate_scores is not None:
             instances += _judge_instances(outputs, batch, batcher)
         if outputs.neighbours is not None:
-            real = _real_cells(inputs, model.config.grid_size)
+            real = _real_cells(inputs, model.config)
             used.update(outputs.neighbours[real][..., 0].unique().tolist())
             entropy = torch.special.entr(outputs.neighbour_weights[real]).sum(-1)
             entropies.append(entropy.mean().item())
@@ -121,7 +122,7 @@ def _judge_instances(
         yield from zip(kept.scores.tolist(), hits, strict=True)
 
 
-def _real_cells(inputs: dict[str, torch.Tensor], grid_size: int) -> torch.Tensor | slice:
-    if "pixel_mask" not in inputs:
+def _real_cells(inputs: dict[str, torch.Tensor], config: Any) -> torch.Tensor | slice:
+    if config.has_candidates or "pixel_mask" not in inputs:
         return slice(None)
-    return cell_mask(inputs["pixel_mask"], grid_size)[inputs["photo_index"]]
+    return cell_mask(inputs["pixel_mask"], config.grid_size)[inputs["photo_index"]]

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .configuration_oscar import OscarConfig
-from .oscar_losses import IGNORED
 from .oscar_positions import RegionBlock, box_numbers, region_sines
+
+IGNORED = -100  # the label of a place that is not learnt
 
 
 class WordEmbeddings(nn.Module):

@@ -1,11 +1,15 @@
-"""Pretrained backbones as a new model's starting point. Only this file downloads weights."""
+"""Pretrained backbones, as a new model's starting point or a stored head's other half."""
+
+from pathlib import Path
 
 from torch import nn
-from transformers import AutoConfig, AutoModel, PreTrainedModel
+from transformers import AutoConfig, AutoModel, AutoModelForZeroShotObjectDetection, PreTrainedModel
 
-from .encoder import without_pooler
-from .owl_vit import MODEL_TYPE as OWL_VIT
-from .owl_vit import owl_vit_class
+from modeling_paml.detector import DETECTORS
+from modeling_paml.layers import without_pooler
+
+from ..processing.image_processing_paml import PamlImageProcessor
+from .files import read_json
 
 # Where each part of a fusion layer lies in a layer of BERT.
 BERT_LAYER = {
@@ -25,21 +29,27 @@ UNUSED_PARTS = {
 }
 
 
-def load_backbone(name: str) -> PreTrainedModel:
-    """Load a model without its task heads. Of a two-tower model but OWL-ViT, the vision tower."""
-    config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if config.model_type == OWL_VIT:
-        kind, options = owl_vit_class(), {}
+def load_backbone(folder: Path) -> PreTrainedModel:
+    """A detector is loaded whole. Any other model loses its task heads, and its text tower."""
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if config.model_type in DETECTORS:
+        kind, options = AutoModelForZeroShotObjectDetection, {}
     else:
         config = getattr(config, "vision_config", config)
         config.update(UNUSED_PARTS.get(config.model_type, {}))
         kind, options = AutoModel, without_pooler(config)
     backbone, report = kind.from_pretrained(
-        name, config=config, dtype="float32", output_loading_info=True, **options
+        folder, config=config, dtype="float32", output_loading_info=True, **options
     )
     if report["missing_keys"]:
-        raise ValueError(f"{name} lacks {', '.join(sorted(report['missing_keys']))}")
+        raise ValueError(f"{folder} lacks {', '.join(sorted(report['missing_keys']))}")
     return backbone
+
+
+def image_processor_for(folder: Path, image_size: int, do_pad: bool) -> PamlImageProcessor:
+    """With the mean and deviation that the backbone in `folder` was trained with."""
+    statistics = read_json(folder / "preprocessor_config.json")
+    return PamlImageProcessor(image_size, do_pad, statistics["image_mean"], statistics["image_std"])
 
 
 def move_upper_layers(bert: PreTrainedModel, fusion_layers: nn.ModuleList) -> None:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import MODEL_MAPPING, AutoModel, PreTrainedConfig
 
 from .attention import TransformerLayer, per_phrase
 from .boxes import grid_side
-from .configuration_paml import PamlConfig
+from .configuration_paml import GridConfig
+from .layers import new_backbone
 from .positions import sine_positions
 
 
-class EncodedPhotos(NamedTuple):
+class GridPhotos(NamedTuple):
     """All that the model takes from photos, whatever the phrases."""
 
     image: Tensor  # f_v, (photos, cells, hidden)
@@ -23,44 +23,34 @@ class EncodedPhotos(NamedTuple):
     sizes: Tensor | None = None  # the processor's `photo_sizes`
 
 
-class DenseMap(NamedTuple):
-    """Each cell's log-odds of lying in the box, (phrases, cells)."""
-
-    phrase_map: Tensor  # for all that fits the phrase
-    object_map: Tensor  # for the one object that the instance picker chose, or else the same
-    focused: Tensor  # f_disv, from which it was drawn
-    seed: Tensor | None = None  # the picker's cell, one-hot
-
-
 class Encoding(NamedTuple):
     """The aligned features. A mask is true on real tokens, and None when all are real."""
 
-    image: Tensor  # f_v, (photos, cells, hidden)
+    photo_image: Tensor  # f_v, (photos, cells, hidden)
     text: Tensor  # f_l, (phrases, words, hidden)
     image_mask: Tensor | None  # (phrases, cells)
     text_mask: Tensor | None  # (phrases, words)
     photo_index: Tensor  # (phrases,)
     words: Tensor  # the text backbone's own output
-    own_image: Tensor  # f_v for each phrase, (phrases, cells, hidden)
-    similarity: Tensor | None = None  # Eq. 2's. It and `dense` join once they are known.
-    dense: DenseMap | None = None
+    image: Tensor  # f_v for each phrase, (phrases, cells, hidden)
 
 
-class Encoder(nn.Module):
-    def __init__(self, config: PamlConfig) -> None:
+class GridEncoder(nn.Module):
+    def __init__(self, config: GridConfig) -> None:
         super().__init__()
         self.grid_size = config.grid_size
         self.use_absolute_positions = config.use_absolute_positions
         self.early_layer = config.early_vision_layer
         vision, text, size = config.vision_config, config.text_config, config.hidden_size
-        self.vision_backbone = AutoModel.from_config(vision, **without_pooler(vision))
-        self.text_backbone = AutoModel.from_config(text, **without_pooler(text))
+        self.vision_backbone = new_backbone(vision)
+        self.text_backbone = new_backbone(text)
         image_size = getattr(vision, "hidden_size", None) or vision.hidden_sizes[-1]
         if self.early_layer:
             if self.early_layer >= getattr(vision, "num_hidden_layers", 0):
                 raise ValueError("early_vision_layer must lie before a vision transformer's last")
             image_size *= 2
-        resizes = "interpolate_pos_encoding" in _parameters(self.vision_backbone.forward)
+        arguments = inspect.signature(self.vision_backbone.forward).parameters
+        resizes = "interpolate_pos_encoding" in arguments
         self.vision_options = {"interpolate_pos_encoding": True} if resizes else {}
 
         self.fusion_input: nn.Module = nn.Identity()
@@ -119,7 +109,7 @@ class Encoder(nn.Module):
 
     def encode_photos(
         self, photo_features: Tensor, pixel_mask: Tensor | None, grid_size: int | None = None
-    ) -> EncodedPhotos:
+    ) -> GridPhotos:
         """The half that runs once a photo. `grid_size` asks for a coarser grid than its own."""
         side = self.grid_size if grid_size is None else grid_size
         if not 1 <= side <= self.grid_size:
@@ -137,11 +127,11 @@ class Encoder(nn.Module):
             image = image + sine_positions(side, image.shape[-1], image.device).to(image.dtype)
         for layer in self.adapter_layers:
             image = layer(image, mask)
-        return EncodedPhotos(image, kv_cache, mask)
+        return GridPhotos(image, kv_cache, mask)
 
     def forward(
         self,
-        photos: EncodedPhotos,
+        photos: GridPhotos,
         phrase_features: Tensor,
         attention_mask: Tensor | None,
         photo_index: Tensor,
@@ -155,9 +145,9 @@ class Encoder(nn.Module):
         if self.text_shortcut is not None:  # new fusion layers soon wash out the rarer words
             text = text + self.text_shortcut(phrase_features)
         image_mask = None if photos.mask is None else per_phrase(photos.mask, photo_index)
-        own_image = per_phrase(photos.image, photo_index)
+        image = per_phrase(photos.image, photo_index)
         return Encoding(
-            photos.image, text, image_mask, text_mask, photo_index, phrase_features, own_image
+            photos.image, text, image_mask, text_mask, photo_index, phrase_features, image
         )
 
 
@@ -171,13 +161,3 @@ def cell_mask(pixel_mask: Tensor, grid_size: int) -> Tensor:
 
     height, width = pixel_mask.shape[-2:]
     return (spans(height) @ pixel_mask.float() @ spans(width).T).flatten(1) > 0
-
-
-def without_pooler(config: PreTrainedConfig) -> dict[str, bool]:
-    """The arguments that leave out a backbone's pooler, which would never get a gradient."""
-    has_pooler = "add_pooling_layer" in _parameters(MODEL_MAPPING[type(config)].__init__)
-    return {"add_pooling_layer": False} if has_pooler else {}
-
-
-def _parameters(function: Any) -> list[str]:
-    return list(inspect.signature(function).parameters)

@@ -4,8 +4,8 @@ import torch
 from torch.testing import assert_close
 
 from modeling_paml.boxes import rasterize
-from modeling_paml.instances import InstancePicker
-from modeling_paml.losses import dense_loss
+from modeling_paml.grid_instance_picker import InstancePicker
+from modeling_paml.grid_losses import dense_loss
 from paml.training.task import with_settings
 from support import squares, tiny_model, tiny_processor
 

@@ -1,47 +1,19 @@
-"""The visual discriminative feature encoder (section 3.2): keep what the phrase is about."""
+"""The discriminative encoder (section 3.2) on a grid: keep what the phrase is about."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from .attention import WordAttention, per_phrase
-from .configuration_paml import PamlConfig
-from .encoder import Encoding
-from .positions import GRID_ATTENTIONS
-
-MIN_WIDTH = 1e-2  # keeps σ and b from crossing zero
-
-
-class Relevance(nn.Module):
-    """Weigh each image token by how well it matches the phrase (Eq. 3-5)."""
-
-    def __init__(self, config: PamlConfig) -> None:
-        super().__init__()
-        self.use_printed_gaussian = config.use_printed_gaussian
-        learns_balance = config.use_gaussian and config.use_laplacian and config.learn_balance
-        self.sigma = nn.Parameter(torch.empty(())) if config.use_gaussian else None
-        self.spread = nn.Parameter(torch.empty(())) if config.use_laplacian else None  # b
-        self.balance = nn.Parameter(torch.empty(())) if learns_balance else None  # λ
-
-    def forward(self, similarity: Tensor) -> Tensor:
-        """similarity: cosine in [-1, 1], shape (phrases, cells)."""
-        gap = 1 - similarity
-        curves = []
-        if self.sigma is not None:
-            distance = 1 - similarity.square() if self.use_printed_gaussian else gap.square()
-            curves.append(torch.exp(-distance / (2 * self.sigma.clamp(min=MIN_WIDTH).square())))
-        if self.spread is not None:
-            curves.append(torch.exp(-gap.abs() / self.spread.clamp(min=MIN_WIDTH)))
-        if len(curves) < 2:
-            return curves[0] if curves else similarity
-        gaussian, laplacian = curves
-        balance = 0.5 if self.balance is None else self.balance
-        return balance * gaussian + (1 - balance) * laplacian
+from .attention import per_phrase
+from .configuration_paml import GridConfig
+from .grid_attention import GRID_ATTENTIONS, WordAttention
+from .grid_encoder import Encoding
+from .layers import Relevance
 
 
-class DiscriminativeEncoder(GradientCheckpointingLayer):
-    def __init__(self, config: PamlConfig) -> None:
+class GridDiscriminativeEncoder(GradientCheckpointingLayer):
+    def __init__(self, config: GridConfig) -> None:
         super().__init__()
         size, heads, drop = config.hidden_size, config.num_attention_heads, config.attention_dropout
         self.match_attention = WordAttention(size, heads, drop)

@@ -1,18 +1,59 @@
-"""Which taught class a phrase is about: "the left pawn" is about pawns, "a hand on a pawn" is not.
-
-A phrase's subject is its first run of content words, and it must end in a class's name.
-"""
+"""Fixed tables of words: the everyday names, and the spellings of taught classes."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers import initialization as init
 
+from .detector import Sizes
+
+PROMPT, PROMPT_LENGTH = "a photo of", 3
+PIECES = 3  # the most word pieces that stand for one of the detector's tokens
 SPELLINGS, LONGEST = 3, 40  # of a class's name, and tokens in one
 CONTENT, FUNCTION_WORD, SILENT = range(3)  # "pawn"; "left" and "beside"; "the" and punctuation
 NO_TOKEN = -1
 
 
-class ClassNames(nn.Module):
+class Tables(nn.Module):
+    def init_own_weights(self) -> None:
+        for buffer in self.buffers():
+            init.zeros_(buffer)
+
+
+class Lexicon(Tables):
+    names: Tensor  # the text tower's queries for everyday names
+    pieces: Tensor  # each of the detector's tokens in the text backbone's pieces, padded with zeros
+    prompt: Tensor  # the tokens of PROMPT
+
+    def __init__(self, sizes: Sizes, num_names: int) -> None:
+        super().__init__()
+        pieces = torch.empty(sizes.vocab_size, PIECES, dtype=torch.int32)
+        self.register_buffer("names", torch.empty(num_names, sizes.query_size))
+        self.register_buffer("pieces", pieces)
+        self.register_buffer("prompt", torch.empty(PROMPT_LENGTH, dtype=torch.int32))
+
+    def prompted(self, input_ids: Tensor) -> Tensor:
+        """A detector that was trained on prompts judges better in one whether a name is absent."""
+        prompt = self.prompt.to(input_ids.dtype).expand(input_ids.shape[0], -1)
+        return torch.cat([input_ids[:, :1], prompt, input_ids[:, 1:]], 1)
+
+    def respell(self, input_ids: Tensor, embeddings: nn.Module) -> Tensor:
+        """Embed the detector's tokens for a BERT, so that one tokenizer serves both.
+
+        A token that is several word pieces there gets the sum of their embeddings.
+        """
+        pieces = self.pieces[input_ids]
+        vectors = embeddings(pieces)
+        is_real = (pieces > 0).to(vectors.dtype)[..., None]
+        return (vectors * is_real).sum(-2) / is_real.sum(-2).clamp(min=1).sqrt()
+
+
+class ClassNames(Tables):
+    """Which class a phrase is about: "the left pawn" is about pawns, "a hand on a pawn" is not.
+
+    A phrase's subject is its first run of content words, and it must end in a class's name.
+    """
+
     spellings: Tensor  # token ids, padded with NO_TOKEN. Of two as long, the earlier counts.
     kinds: Tensor  # of each token in the vocabulary
 

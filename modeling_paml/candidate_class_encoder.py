@@ -1,0 +1,101 @@
+"""The encoder of a model that was taught classes. Any other phrase gets what it got before."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .attention import per_phrase
+from .boxes import TINY
+from .candidate_class_head import ClassHead
+from .candidate_decoder import Choices
+from .candidate_encoder import PADDING_LOGIT, CandidateEncoder, CandidatePhotos, Candidates, take
+from .candidate_lexicon import ClassNames
+from .configuration_paml import CandidateConfig
+
+
+class ClassEncoder(CandidateEncoder):
+    def __init__(self, config: CandidateConfig) -> None:
+        super().__init__(config)
+        self.num_classes = len(config.classes or ())
+        self.class_names = ClassNames(self.num_classes, self.sizes.vocab_size)
+        self.class_head = ClassHead(self.num_classes, self.sizes, config)
+
+    @property
+    def phrase_readers(self) -> tuple[Any, ...]:
+        return *super().phrase_readers, self.class_names
+
+    def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """What `ClassNames` says of the phrase comes before each token's other features."""
+        features = super().embed_phrases(input_ids, attention_mask)
+        classes, is_name, is_bare = (
+            each.to(features.dtype) for each in self.class_names(input_ids)
+        )
+        whole = torch.cat([classes, is_bare[:, None]], -1)[:, None].expand(-1, is_name.shape[1], -1)
+        return torch.cat([whole, is_name[..., None], features], -1)
+
+    def encode_photos(
+        self, photo_features: Tensor, pixel_mask: Tensor | None, grid_size: int | None = None
+    ) -> CandidatePhotos:
+        logits, boxes = self.class_head(self.unpack(photo_features))
+        photos = super().encode_photos(photo_features, pixel_mask, grid_size)
+        return photos._replace(class_logits=logits, class_boxes=boxes)
+
+    def forward(
+        self,
+        photos: CandidatePhotos,
+        phrase_features: Tensor,
+        attention_mask: Tensor | None,
+        photo_index: Tensor,
+    ) -> Candidates:
+        assert photos.class_logits is not None and photos.class_boxes is not None
+        widths = self.num_classes, 1, 1, *self.widths
+        classes, bare, named, words, queries = phrase_features.split(widths, -1)
+        is_bare, is_taught = bare[:, 0] > 0, classes[:, 0].amax(-1, keepdim=True) > 0
+        share = torch.where(is_bare, 1.0, self.config.class_share) * is_taught  # (phrases, 1)
+
+        with torch.autocast(words.device.type, enabled=False):
+            taught = per_phrase(photos.class_logits, photo_index)
+            taught = torch.where(classes[:, :1] > 0, taught, PADDING_LOGIT).amax(-1)
+            logits = self.blend(self.match(photos, queries, photo_index), taught, share)
+            bonus = per_phrase(self.prominence(photos), photo_index) * ~is_bare
+            tokens = self.select(logits, bonus)
+            own, taught = (
+                self.gather(photos, tokens, queries, photo_index),
+                taught.gather(1, tokens),
+            )
+
+            places = torch.arange(words.shape[1], device=words.device)
+            last = places[-1] if attention_mask is None else attention_mask.sum(-1)[:, None] - 1
+            is_about_it = (named[..., 0] > 0) | (places == 0) | (places == last)
+            boxes = take(photos.class_boxes, tokens, photo_index)
+            own = own._replace(
+                logits=self.blend(own.logits, taught[..., None], (share * is_about_it)[:, None]),
+                boxes_cxcywh=torch.where(is_taught[..., None], boxes, own.boxes_cxcywh),
+            )
+        scores = torch.where(is_taught, self.class_head.probability(taught), -1.0)
+        candidates = self.describe(own, words, attention_mask)
+        return candidates._replace(class_scores=scores, is_class_name=is_bare)
+
+    def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
+        return logits + share * (class_logits - self.config.class_logit_offset - logits)
+
+
+def prefer_classes(
+    choices: Choices, scores: Tensor, candidates: Candidates
+) -> tuple[Choices, Tensor]:
+    """A phrase about a taught class gets the class head's boxes, and a bare name also its scores.
+
+    A longer phrase's choice is weighed by those scores, or "left" could win over the noun.
+    """
+    class_scores, is_name = candidates.class_scores, candidates.is_class_name
+    if class_scores is None or is_name is None:
+        return choices, scores
+    is_taught = class_scores >= 0
+    prior = torch.where(is_taught, class_scores.clamp(min=TINY), 1.0).log()
+    logits, boxes = candidates.logits[:, None], candidates.boxes_cxcywh[:, None]
+    choices = choices._replace(
+        logits=torch.where(is_name[:, None], logits, choices.logits + prior[:, None]),
+        boxes_cxcywh=torch.where(is_taught[:, None, :, None], boxes, choices.boxes_cxcywh),
+    )
+    return choices, torch.where(is_name, class_scores, scores)
