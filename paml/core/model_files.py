@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta
 from safetensors import safe_open
 
 from .files import read_json
-from .records import Count, Finite, Positive, PositiveInt, check_type
+from .records import Count, Finite, Positive, PositiveInt, Probability, check_type
 
 PROCESSOR_FILE = "processor_config.json"
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
@@ -23,7 +22,7 @@ PROCESSOR_TYPES = {
     "image_sizes": list[PositiveInt] | None,
     "image_mean": tuple[Finite, Finite, Finite],
     "image_std": tuple[Positive, Positive, Positive],
-    "instance_threshold": Annotated[float, Meta(ge=0, le=1)] | None,
+    "instance_threshold": Probability | None,
     "do_pad": bool,
     "add_separator": bool,
     "max_length": PositiveInt,

@@ -36,7 +36,7 @@ CHANGES = [
     [("grid", GridConfig), ("detector", CandidateConfig), ("captioner", OscarConfig)],
 )
 def test_a_migrated_config_has_each_of_its_own_settings_and_no_other(folder, kind, tmp_path):
-    """So a new setting needs a line in the migrations, or stored models would follow its default."""
+    """So a new setting needs a line in the migrations, or stored models follow its default."""
     stored = json.loads((RELEASE / folder / "config.json").read_text())
     assert kind.migrate(stored, stored["format_version"]).keys() >= kind.defaults().keys()
 

@@ -19,6 +19,7 @@ from paml.grounding.evaluation.overlap import box_ious
 from paml.grounding.loading import load_model
 from paml.grounding.onnx import export as onnx_export
 from paml.grounding.onnx.export import export_onnx
+from paml.grounding.onnx.format import FORMAT_VERSION, SETTINGS_FILE, Settings
 from support import ROOT, run_python, squares, tiny_model, tiny_processor, write_squares
 
 STORED = ROOT / "tests" / "stored"
@@ -140,7 +141,7 @@ def test_an_export_with_other_boxes_is_not_written(tiny_onnx, tmp_path, monkeypa
         ("onnx_config.json", {"do_pad": "no"}, "do_pad cannot be 'no'"),
         ("onnx_config.json", {"image_mean": [float("nan"), 0, 0]}, "image_mean cannot be"),
         ("onnx_config.json", {"image_size": 64}, "not of one export"),
-        ("onnx_config.json", {"format_version": 5}, "Upgrade PAML"),
+        ("onnx_config.json", {"format_version": FORMAT_VERSION + 1}, "Upgrade PAML"),
     ],
 )
 def test_a_damaged_export_gets_one_line(paml, tiny_onnx, tmp_path, file, change, cause):
@@ -191,3 +192,13 @@ def test_an_export_of_format_1_gives_its_stored_boxes():
     expected = json.loads((STORED / "format-1" / "expected.json").read_text())
     found = Grounder.load(STORED / "onnx-1")(STORED / "format-1" / "photo.png", expected["phrases"])
     np.testing.assert_allclose(boxes(found), expected["boxes"], atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["onnx-1", "onnx-2", "onnx-3", "onnx-4"])
+def test_old_settings_keep_their_fingerprint_and_are_written_as_the_newest(name, tmp_path):
+    stored = json.loads((STORED / name / SETTINGS_FILE).read_text())
+    del stored["format_version"]
+    Settings.read(STORED / name).write(tmp_path)
+    assert json.loads((tmp_path / SETTINGS_FILE).read_text())["format_version"] == FORMAT_VERSION
+    assert Grounder.load(STORED / name).backend.identify()[1] == stored
+    assert Settings.read(tmp_path).fingerprint() == stored

@@ -132,7 +132,7 @@ class OnnxBackend:
     def identify(self) -> tuple[str, Any]:
         graphs = [file_digest(self.folder / name) for name in self.graphs]
         size = self.resize_and_pad.image_size
-        return value_digest(graphs), self.settings.as_stored() | {"image_size": size}
+        return value_digest(graphs), self.settings.fingerprint() | {"image_size": size}
 
     def _check_parts_match(self) -> None:
         """Two models' graphs would fit together, and give wrong boxes without a word."""
