@@ -9,12 +9,17 @@ import pytest
 from PIL import Image
 from safetensors import safe_open
 
+from modeling_paml.configuration_paml import PamlConfig
 from paml import load_corpus
 from paml.core.example import example_photo
+from paml.core.presets import choose_preset
+from paml.grounding.presets import PRESETS
 from paml.hub.export import export_hf
+from paml.training.recipe import load_recipe
 from support import ROOT, run_python
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+FILES = ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))
+PAGES = {page.name: page for page in FILES}
 
 # Model-labelled from the example photo, and not by any model of this project.
 THINGS = {
@@ -79,13 +84,14 @@ def check_readme(snippet):
     assert_found(processed_rows(snippet.result, *snippet.phrases), *snippet.phrases[0])
 
 
-def check_python(grounder, auto, later, pipelines, lora):
+def check_python(grounder, supervision, auto, later, pipelines, dino, lora):
     *singles, [batch], [face], [instances] = grounder.printed
     assert_found(singles, "the woman", "her hair")
     assert_found(grounded_rows(batch[0]), "the woman")
     assert_found(grounded_rows(batch[1]), "a flag", "a helmet")
     assert_found(grounded_rows(face), "her face")
     assert_eyes_and_badges(grounded_rows(instances))
+    check_supervision(supervision)
 
     for result, phrases in zip(auto.results, auto.phrases, strict=True):
         assert_found(processed_rows(result, phrases), *phrases)
@@ -100,6 +106,9 @@ def check_python(grounder, auto, later, pipelines, lora):
     assert_eyes_and_badges(
         [(row["label"], [row["box"][key] for key in corners], row["score"]) for row in detected]
     )
+
+    columns = dino.result["labels"], dino.result["boxes"].tolist(), dino.result["scores"].tolist()
+    assert_eyes_and_badges(list(zip(*columns, strict=True)))
 
     check_lora_changed_only_its_targets()
     inputs = lora.processor(images="photo.jpg", text=["a helmet"], size=384)
@@ -148,10 +157,7 @@ def check_captioner(package, auto):
     assert len(set(samples)) == 3
 
 
-def check_migrating(dino, opencv, supervision):
-    rows = [(name, box.tolist(), float(score)) for name, box, score in dino.printed]
-    assert_eyes_and_badges(rows)
-    assert_found(grounded_rows(opencv.found), "a helmet")
+def check_supervision(supervision):
     found = supervision.detections
     names, scores = found["class_name"].tolist(), found.confidence.tolist()
     assert_eyes_and_badges(list(zip(names, found.xyxy.tolist(), scores, strict=True)))
@@ -172,22 +178,12 @@ def check_evaluation(snippet):
     assert snippet.metrics["mean_iou"] == pytest.approx((0.5 + 80 / 90) / 2, abs=1e-4)
 
 
-def check_publishing(snippet):
-    stored = json.loads((ROOT / "paml/weights/base/results.json").read_text("utf-8"))["results"]
-    for result in stored:
-        name, key = ("AP50", "ap50") if "ap50" in result else ("Acc@0.5", "accuracy")
-        assert (result["description"], name, result[key]) in snippet.printed
-    assert stored
-
-
 # A check takes one argument for each snippet of its page, so a new snippet cannot go unchecked.
 CHECKS = {
     "README.md": check_readme,
     "captioner.md": check_captioner,
     "data.md": check_data,
     "evaluation.md": check_evaluation,
-    "migrating.md": check_migrating,
-    "publishing.md": check_publishing,
     "python.md": check_python,
 }
 
@@ -228,11 +224,11 @@ def write_crops(folder, tops):
 
 
 def run_walk_through(folder):
-    """Return each command's output. Installing, logging in and uploading are left out."""
-    text = "".join(code_blocks("walkthrough.md", "sh"))
+    """Return each command's output."""
+    text = "".join(b for b in code_blocks("training.md", "sh") if re.search("pawn|chess", b))
     lines = text.replace("pawn", "helmet").replace("king", "woman").splitlines()
     script = ["from paml.cli import main as paml", "import push_to_hub, train_accelerate"]
-    for program, *arguments in map(shlex.split, lines[1:-2]):
+    for program, *arguments in map(shlex.split, lines):
         if program == "paml":
             script.append(f"assert paml({arguments}) == 0; print(end='\\f')")
         else:
@@ -274,11 +270,18 @@ def test_the_walk_through_gives_what_the_text_says(tmp_path):
 
     listing, card = pushed.split("\n\n", 1)
     files = set(listing.split()[1::2])
-    assert {"README.md", "model.safetensors", "class_head.py", "results.json"} <= files
+    assert {"README.md", "model.safetensors", "candidate_class_head.py", "results.json"} <= files
     assert (tmp_path / "runs/chess/checkpoint.safetensors").exists()
     assert "checkpoint.safetensors" not in files
     assert "**helmet**, **woman**" in card and "My chess set" in card and "the dog" not in card
     assert f"| {result['ap']} | 100.0 |" in card and "CC BY 4.0" in card
+
+
+@pytest.mark.parametrize("text", code_blocks("training.md", "toml"), ids=["own", "owlv2"])
+def test_the_example_recipes_load(text, tmp_path):
+    (path := tmp_path / "recipe.toml").write_text(text)
+    recipe = load_recipe(path)
+    choose_preset(PRESETS, recipe.preset, recipe.model, PamlConfig)
 
 
 @pytest.mark.parametrize("name", PAGES)
