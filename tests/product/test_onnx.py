@@ -5,8 +5,10 @@ import shutil
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
+from onnx import TensorProto, numpy_helper
 from PIL import Image
 
 from benchmarks.literal import Literal
@@ -126,9 +128,40 @@ def test_an_export_with_other_boxes_is_not_written(tiny_onnx, tmp_path, monkeypa
 
     save_model(tiny_model(seed=1), tiny_processor(), tmp_path / "other")
     monkeypatch.setattr(onnx_export, "write_graphs", write_another_models_graphs)
-    with pytest.raises(PamlError, match=r"not written\. Its boxes differ"):
+    with pytest.raises(PamlError, match=r"not written, since \d+ of 17 test boxes differ"):
         export_onnx(tmp_path / "other", tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
+
+
+def test_an_int8_export_that_was_rounded_too_coarsely_is_not_written(
+    shipped_int8, tmp_path, monkeypatch
+):
+    def write_five_bit_weights(model, processor, folder, int8):
+        shutil.copytree(shipped_int8, folder, dirs_exist_ok=True)
+        photos = onnx.load(folder / "photos.onnx")
+        for weight in photos.graph.initializer:
+            if weight.data_type == TensorProto.INT8:
+                coarse = (np.rint(numpy_helper.to_array(weight) / 8) * 8).clip(-127, 127)
+                weight.CopyFrom(numpy_helper.from_array(coarse.astype(np.int8), weight.name))
+        onnx.save(photos, folder / "photos.onnx")
+
+    monkeypatch.setattr(onnx_export, "write_graphs", write_five_bit_weights)
+    with pytest.raises(PamlError, match="not written"):
+        export_onnx("small", tmp_path / "out", "int8")
+    assert not any(tmp_path.iterdir())
+
+
+def test_an_export_is_held_to_the_weights_as_they_were_loaded(tiny_folder, tmp_path, monkeypatch):
+    """Writing int8 rescales the model in place. This change leaves every box where it was."""
+
+    def shift_the_scores(model, *arguments, **options):
+        model.scorer.calibration[1] += 3
+        write_graphs(model, *arguments, **options)
+
+    write_graphs = onnx_export.write_graphs
+    monkeypatch.setattr(onnx_export, "write_graphs", shift_the_scores)
+    with pytest.raises(PamlError, match="not written, since 0 of 17 test boxes differ"):
+        export_onnx(tiny_folder, tmp_path / "out", "int8")
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,15 @@
-"""Write a model as a folder for ONNX Runtime, and check its boxes against PyTorch's."""
+"""Write a model as a folder for ONNX Runtime, and check its answers against PyTorch's."""
 
 import logging
 import shutil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from PIL import ImageOps
 
 from ...core.downloads import locate
 from ...core.errors import PamlError
-from ...core.example import PHRASES, example_photo
 from ...core.files import atomic_folder
 from ...core.models import naming_write_faults
 from ...core.outputs import claim
@@ -19,7 +18,7 @@ from ...processing.photos import load_photo
 from ...processing.processing_paml import PamlProcessor
 from ..backend import ANSWERS, Backend
 from ..loading import load_model
-from ..tiles import place
+from ..tiles import Proposals, place
 from ..torch_backend import TorchBackend
 from .backend import OnnxBackend
 from .format import TOKENIZER_FILE, Settings
@@ -27,31 +26,45 @@ from .graphs import write_graphs
 
 logger = logging.getLogger(__name__)
 
-# Of the photo's size. Rounding to int8 can tip a close call, so there the median box counts.
-WORST_FP32, MEDIAN_INT8 = 1e-3, 0.05
+# int8 is calibrated on the example photo, so the check takes another: Rachel Michetti's espresso,
+# which is CC0.
+PHOTO = Path(__file__).with_name("held_out.jpg")
+PHRASES = [
+    *("a cup", "a spoon", "a saucer", "the coffee"),
+    *("a wooden table", "the red plate", "a coffee cup", "the spoon on the right"),
+]
+
+
+class Tolerance(NamedTuple):
+    """box: how far an edge may move, as a share of the photo. moved: the share of boxes that may
+    move further. score: how far any score may.
+    """
+
+    box: float
+    moved: float
+    score: float
+
+
+# Rounding to int8 can tip a close call to another box, but that one's score is close too.
+TOLERANCES = {"fp32": Tolerance(1e-3, 0, 1e-3), "int8": Tolerance(0.05, 0.25, 0.25)}
 
 
 def export_onnx(
     name: str | Path | None, folder: Path, precision: str = "fp32", size: int | None = None
 ) -> None:
-    source, photo = locate(name), load_photo(example_photo())
+    source = locate(name)
     with claim([folder], [source]), atomic_folder(folder) as partial:
         Training.read(source)  # a damaged record is not passed on
         model, processor = load_model(source, str(name or source))
         processor.image_processor = processor.image_processor.at(size)
+        expected = _answers(TorchBackend(model, processor))  # before int8 rescales the weights
         write_graphs(model, processor, partial, int8=precision == "int8")
         with naming_write_faults(folder):
             processor.tokenizer.backend_tokenizer.save(str(partial / TOKENIZER_FILE))
         _settings(processor, precision, model.config).write(partial)
         if (source / TRAINING_FILE).exists():  # it has the data's terms
             shutil.copyfile(source / TRAINING_FILE, partial / TRAINING_FILE)
-
-        gaps = _gaps(TorchBackend(model, processor), OnnxBackend(partial), photo)
-        median, worst = np.median(gaps), gaps.max()
-        report = f"by {median:.1e} of the photo at the median, and {worst:.1e} at most"
-        if not (median <= MEDIAN_INT8 if precision == "int8" else worst <= WORST_FP32):
-            raise PamlError(f"{folder}: not written. Its boxes differ from PyTorch's {report}.")
-        logger.info("%d test boxes differ from PyTorch's %s", len(gaps), report)
+        _check(_answers(OnnxBackend(partial)), expected, TOLERANCES[precision], folder)
 
 
 def _settings(processor: PamlProcessor, precision: str, config: Any) -> Settings:
@@ -71,17 +84,25 @@ def _settings(processor: PamlProcessor, precision: str, config: Any) -> Settings
     )
 
 
-def _gaps(first: Backend, second: Backend, original: Image.Image) -> np.ndarray:
-    """Each box's largest difference, on other shapes of input than those that were traced."""
-    gaps = []
-    for size, phrases in (((512, 400), PHRASES), ((360, 480), PHRASES), ((300, 300), PHRASES[:1])):
-        photo = original.resize(size)
-        a, b = (_boxes(backend, photo, phrases) for backend in (first, second))
-        gaps += (np.abs(a - b) / (size * 2)).max(-1).tolist()
-    return np.array(gaps)
+def _answers(backend: Backend) -> Proposals:
+    """Boxes as shares of the photo, on other shapes of input than those that were traced."""
+    whole, fit, boxes, scores = load_photo(PHOTO), backend.resize_and_pad, [], []
+    upright = ImageOps.mirror(whole).resize((360, 480))
+    for photo, phrases in (whole, PHRASES), (upright, PHRASES), (whole.reduce(2), PHRASES[:1]):
+        [found], _ = backend.ground(backend.encode([fit.resize(photo)]), [phrases], ANSWERS)
+        placed = place(fit, *found, (0, 0, *photo.size))
+        boxes.append(placed.boxes_xyxy / (photo.size * 2))
+        scores.append(placed.scores)
+    return Proposals(np.concatenate(boxes), np.concatenate(scores))
 
 
-def _boxes(backend: Backend, photo: Image.Image, phrases: list[str]) -> np.ndarray:
-    fit = backend.resize_and_pad
-    [found], _ = backend.ground(backend.encode([fit.resize(photo)]), [phrases], ANSWERS)
-    return place(fit, *found, (0, 0, *photo.size))[0]
+def _check(found: Proposals, expected: Proposals, allowed: Tolerance, folder: Path) -> None:
+    has_moved = ~(np.abs(found.boxes_xyxy - expected.boxes_xyxy).max(-1) <= allowed.box)
+    score_gap = np.abs(found.scores - expected.scores).max()
+    report = (
+        f"{has_moved.sum()} of {len(has_moved)} test boxes differ from PyTorch's by more than "
+        f"{allowed.box:.1%} of the photo, and the scores by up to {score_gap:.2g}"
+    )
+    if not (has_moved.mean() <= allowed.moved and score_gap <= allowed.score):
+        raise PamlError(f"{folder}: not written, since {report}.")
+    logger.info("%s", report)
