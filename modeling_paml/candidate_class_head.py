@@ -54,7 +54,12 @@ class ClassHead(Calibrated):
 
             boxes = tokens.boxes_cxcywh.clamp(min=1e-4)
             named = [tokens.keys @ self.queries[:, n].float().T + tokens.shifts for n in (0, 1)]
-            terms = *named, tokens.objectness, log_area(boxes)[..., None] + 4, 1
+            terms: list[Tensor | int] = [
+                *named,
+                tokens.objectness,
+                log_area(boxes)[..., None] + 4,
+                1,
+            ]
             weights = (self.gains["class_weights"] * self.feature_weights.float()).unbind()
             for name, learnt, term in zip(TERMS, weights, terms, strict=True):
                 own = own + (self.start[name] + learnt) * term

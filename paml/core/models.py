@@ -189,7 +189,7 @@ def _weight_files(folder: Path) -> list[Path]:
 
 
 def _read_weights(*paths: Path) -> dict[str, Tensor]:
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for path in paths:
         with blaming(path.name):
             weights |= {current_name(name): tensor for name, tensor in load_file(path).items()}

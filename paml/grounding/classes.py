@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
+from modeling_paml.candidate_class_encoder import ClassEncoder
 from modeling_paml.candidate_lexicon import (
     CONTENT,
     FUNCTION_WORD,
@@ -40,6 +41,7 @@ def with_classes(
     with torch.device("meta"):
         model = CandidateModel(config)
     encoder = model.encoder
+    assert isinstance(encoder, ClassEncoder)
     model.to_empty(device="cpu")
     encoder.class_head.init_own_weights()
     for name in "vision_backbone", "text_backbone":

@@ -30,7 +30,7 @@ class RegionCache:
             return [rows[rows[:, -1] > 0] for rows in torch.cat([features, boxes, numbers], -1)]
 
         tags = value_digest(detector.tag_embeddings.tolist())
-        settings = [tags, detector.threshold, detector.ious, count]
+        settings: list[object] = [tags, detector.threshold, detector.ious, count]
         settings += [fit.image_size, fit.do_pad, fit.image_mean, fit.image_std]
         keys = {path: file_digest(path) for path in sorted(paths)}
         self.cache = FeatureCache(detector.backbone, settings, keys)

@@ -84,7 +84,7 @@ class Captioning(Task[CaptioningRecipe]):
         else:
             (model, processor), settings = load_captioner(init), dict(recipe.model)
             if (size := settings.pop("image_size", None)) is not None:
-                check_image_size(size, model.detector and model.detector.sizes)
+                check_image_size(size, model.detector.sizes if model.detector else None)
                 processor.image_processor.image_size = size
             self.model = with_settings(model, settings, init, (), resuming)
             self.processor = processor_for(
