@@ -1,4 +1,4 @@
-"""Stored runs of every earlier version, as today's. No other file of the package knows them."""
+"""Runs and recipes of every earlier version, as today's. No other file here knows them."""
 
 import logging
 import re
@@ -10,6 +10,7 @@ logger = logging.getLogger(__name__)
 Record = dict[str, Any]
 
 MODEL_NAMES = {"shipped": "small", "shipped-captioner": "captioner"}
+RECIPE_NAMES = {"shipped-first": "small-stage1", "shipped-second": "small-stage2"}
 SETTING_NAMES = {
     "warmup": "warmup_ratio",
     "pseudo_labels": "num_pseudo_labels",

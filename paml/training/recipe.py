@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..core.errors import PamlError
+from ..core.migrations import RECIPE_NAMES, SETTING_NAMES
 from ..core.records import Count, Fraction, NonNegative, Positive, PositiveInt, check_fields
 
 RECIPES = Path(__file__).parent / "recipes"
@@ -187,7 +188,8 @@ def recipes_with(setting: str) -> list[type[Recipe]]:
 def load_recipe(name: str | Path, visited: tuple[Path, ...] = ()) -> Recipe:
     """Read a built-in recipe or a TOML file, on top of the recipe that it `extends`."""
     nearby = visited[-1].parent / name if visited else Path(name)
-    path = (nearby if nearby.is_file() else RECIPES / f"{name}.toml").resolve()
+    built_in = RECIPES / f"{RECIPE_NAMES.get(str(name), name)}.toml"
+    path = (nearby if nearby.is_file() else built_in).resolve()
     if not path.is_file():
         known = ", ".join(sorted(recipe.stem for recipe in RECIPES.glob("*.toml")))
         raise PamlError(f"{name}: no such recipe file. The built-in recipes are {known}.")
@@ -197,7 +199,7 @@ def load_recipe(name: str | Path, visited: tuple[Path, ...] = ()) -> Recipe:
         settings = tomllib.loads(path.read_text("utf-8-sig"))
         base = settings.pop("extends", None)
         recipe = GroundingRecipe() if base is None else load_recipe(str(base), (*visited, path))
-        return recipe.changed(settings)
+        return recipe.changed({SETTING_NAMES.get(k, k): v for k, v in settings.items()})
     except ValueError as error:
         raise PamlError(f"{name}: {error}") from None
     except RecursionError:

@@ -13,7 +13,7 @@ from paml.core.provenance import Training
 from paml.hub.card_runs import Lineage, describe_training
 from paml.kinds import find_task
 from paml.training.checkpoints import CHECKPOINT_FILE, RunFolder
-from paml.training.recipe import TASKS
+from paml.training.recipe import TASKS, load_recipe
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored"
@@ -95,3 +95,12 @@ def test_a_training_record_gives_a_recipe_of_today_and_a_card(name, tmp_path):
     assert f"warmup_ratio: {recipe.warmup_ratio}" in describe_training(Lineage.of(training, None))
     training.write(tmp_path)
     assert Training.read(tmp_path) == training
+
+
+def test_a_users_recipe_file_keeps_its_earlier_names(tmp_path):
+    (path := tmp_path / "mine.toml").write_text(
+        'extends = "shipped-second"\nwarmup = 0.3\npseudo_labels = 2\nhard_negatives = 1'
+    )
+    changes = {"warmup_ratio": 0.3, "num_pseudo_labels": 2, "num_hard_negatives": 1}
+    assert load_recipe(path) == load_recipe("small-stage2").changed(changes)
+    assert load_recipe("shipped-first") == load_recipe("small-stage1")
