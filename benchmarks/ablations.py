@@ -38,6 +38,13 @@ ROWS = {
 }
 
 
+def train(*flags: object) -> None:
+    """Start a run, or go on with it. Standard output is for the table."""
+    with redirect_stdout(sys.stderr):
+        if status := train_accelerate.main([*map(str, flags), "--resume"]):
+            sys.exit(status)
+
+
 def score(folder: Path, corpora: list[Corpus]) -> list[float]:
     """Acc@0.5 on each corpus, from cached features."""
     (model, processor), accelerator = load_model(folder), Accelerator()
@@ -55,10 +62,7 @@ def measure(args: argparse.Namespace, flags: list[str], corpora: list[Corpus]) -
     folder = args.output / value_digest([args.data, args.test, recipe, flags])[:12]
     metrics = folder / "metrics.json"
     if not metrics.exists():
-        arguments = ["--data", *args.data, "--recipe", args.recipe, "--output", str(folder)]
-        with redirect_stdout(sys.stderr):
-            if status := train_accelerate.main([*arguments, "--resume", *flags]):
-                sys.exit(status)
+        train("--data", *args.data, "--recipe", args.recipe, "--output", folder, *flags)
         write_json(metrics, score(folder, corpora))
         for weights in folder.glob("*.safetensors"):
             weights.unlink()

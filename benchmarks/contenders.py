@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from paml import Grounder
 from paml.core.example import PHRASES, example_photo
 
-FURTHER, REPEATED, STEP = "a further phrase", "8 repeated phrases", "a training step"
+FURTHER = "a further phrase"
 
 Job = Callable[[], Any]
-Case = int | str  # so many new phrases on the photo, or one of those above
+Case = int | str  # so many new phrases on the photo, or FURTHER
 
 
 class Contender(NamedTuple):
@@ -97,7 +97,7 @@ def describe_machine() -> tuple[str, bool]:
 def take_turn(contender: Contender, case: Case) -> Turn:
     if case not in _jobs:
         _jobs[case] = _make_job(contender, case)
-    if case != REPEATED and hasattr(_loaded["model"], "backend"):
+    if hasattr(_loaded["model"], "backend"):
         _loaded["model"].backend.phrases.kept.clear()
     start = time.perf_counter()
     boxes = _jobs[case]()
@@ -109,43 +109,17 @@ def megabytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
-def count_operations(contender: Contender, case: Case) -> float:
-    """The floating-point operations in a turn's matrix products."""
-    import torch
-    from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
-
-    fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-    formulas = {fused: lambda *shapes, **_: sdpa_flop_count(*shapes[:3])}
-    model = _loaded["model"].model.requires_grad_(False)  # the counter would follow gradients
-    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
-        take_turn(contender, case)
-    model.requires_grad_(True)
-    return counter.get_total_flops()
-
-
-def matrix_rate(size: int = 2048) -> float:
-    """The best of five large fp32 products, in operations a second."""
-    import timeit
-
-    import torch
-
-    matrix = torch.randn(size, size)
-    return 2 * size**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
-
-
 def _make_job(contender: Contender, case: Case) -> Job:
     photo = str(contender.folder / "photo.jpg")
     if not _loaded:
         _loaded["model"] = load(contender)
         _loaded["model"](photo, phrases(8))  # a first call sets up threads and buffers
     model = _loaded["model"]
-    if case == STEP:
-        return _training_step(contender.kind, model, photo)
     if case == FURTHER:
         return partial(model, model.encode(photo), phrases(1))
+    asked = phrases(int(case))
     if contender.kind == "literal":
-        return partial(model, photo, phrases(int(case)))
-    asked = phrases(8 if case == REPEATED else int(case))
+        return partial(model, photo, asked)
     return lambda: [found["box"] for found in model(photo, asked)]
 
 
@@ -159,41 +133,7 @@ def load(contender: Contender) -> Any:
         from benchmarks.literal import Literal
         from paml.grounding.loading import load_model
 
-        _loaded["parts"] = load_model(folder / "hf")
-        return Literal(*_loaded["parts"])
+        return Literal(*load_model(folder / "hf"))
     if kind.startswith("onnx"):
         return Grounder.load(folder / kind, size=size)
     return Grounder.load(folder / "hf", "cpu", kind, size)
-
-
-def _training_step(kind: str, holder: Any, photo: str) -> Job:
-    """The gradient for eight phrases on one photo. `small`'s backbones are frozen and cached."""
-    import torch
-    from PIL import Image
-
-    from benchmarks.literal import box_loss
-
-    model, processor = _loaded["parts"] if kind == "literal" else (holder.model, holder.processor)
-    text = phrases(8)
-    inputs = dict(processor(photo, text, [[[20, 15, 365, 512]] * 8]))
-    encoder = model.encoder
-    if model.config.vision_config.model_type == "dinov2":
-        encoder.vision_backbone.requires_grad_(False)
-        encoder.text_backbone.requires_grad_(False)
-        inputs["photo_features"] = encoder.embed_photos(inputs["pixel_values"])
-        ids, mask = inputs["input_ids"], inputs["attention_mask"]
-        inputs["phrase_features"] = encoder.embed_phrases(ids, mask)
-
-    if kind == "literal":
-        pixels = holder.pixels(Image.open(photo))
-
-    def literal_step() -> None:
-        for phrase in text:
-            box_loss(holder.stage_boxes(*pixels, phrase), inputs["labels"][0]).backward()
-
-    def step() -> None:
-        with torch.autocast("cpu", enabled=kind == "bf16"):
-            loss = model.train()(**inputs).loss
-        loss.backward()
-
-    return literal_step if kind == "literal" else step

@@ -1,9 +1,6 @@
 """Do captions name a photo's main object, and what does that do to CIDEr? With naming off and on.
 
 python -m benchmarks.naming --instances instances_val.json --captions captions_test.jsonl FLICKR
-
-The vision tower's output goes in the feature cache, so a second run only decodes. The cache is in
-half precision, so a few captions can differ from those of `paml evaluate`.
 """
 
 import argparse

@@ -15,10 +15,12 @@ from random import Random
 import numpy as np
 from transformers import BatchFeature
 
+from benchmarks.ablations import train
 from paml.captioning.evaluation import CaptionAnswers
 from paml.captioning.loading import load_captioner
 from paml.captioning.regions.cache import RegionCache
 from paml.captioning.results import CaptionResult
+from paml.core.batching import batched
 from paml.core.digests import value_digest
 from paml.core.files import write_json, write_json_lines
 from paml.core.intervals import resampled_interval
@@ -26,19 +28,25 @@ from paml.core.models import choose_device
 from paml.data import Corpus, load_corpus
 from paml.training.recipe import load_recipe
 
-from .position_rows import ROWS, add_row_arguments, run_flags, train
-
 RECIPE = str(Path(__file__).with_suffix(".toml"))
 BATCH = 32
+ROWS = {
+    "Oscar": ["--set=position_encoding=none"],
+    "+ DETR": ["--set=position_encoding=sine"],
+    **{
+        f"+ iRPE ({on.upper()})": ["--set=position_encoding=irpe", f"--set=irpe_on={on}"]
+        for on in ("q", "qk", "qkv")
+    },
+}
 
 
 def write_subset(data: str, val: Corpus, count: int, output: Path) -> Path:
     """The captions of `count` training photos, and those of val."""
-    train = load_corpus(data, "train", captions=True)
-    kept = {*Random(0).sample(sorted(train.photos), min(count, len(train.photos))), *val.photos}
+    learnt = load_corpus(data, "train", captions=True)
+    kept = {*Random(0).sample(sorted(learnt.photos), min(count, len(learnt.photos))), *val.photos}
     rows = [
         {"image": str(Path(path).absolute()), "caption": text, "split": corpus.split}
-        for corpus in (train, val)
+        for corpus in (learnt, val)
         for path, text in zip(corpus.column("image"), corpus.column("caption"), strict=True)
         if path in kept
     ]
@@ -50,14 +58,15 @@ def captions_of(
     args: argparse.Namespace, data: Path, val: Corpus, row: str, seed: int
 ) -> dict[str, str]:
     """A run's folder is named for all that decides its captions."""
-    flags = [*run_flags(args, row, seed), *(f"--set={k}={v}" for k, v in ROWS[row].items())]
+    flags = [f"--seed={seed}", *ROWS[row]]
+    if "iRPE" in row:
+        flags.append(f"--irpe-lr-multiplier={args.irpe_lr_multiplier}")
     recipes = [vars(load_recipe(recipe)) for recipe in args.recipes]
     run = data.parent / value_digest([recipes, flags])[:12]
     if not (run / "captions.json").exists():
         for stage, recipe in enumerate(args.recipes):
             init = ["--init", run / str(stage - 1)] if stage else []
-            output = "--output", run / str(stage), "--resume"
-            train("--data", data, "--recipe", recipe, *init, *output, *flags)
+            train("--data", data, "--recipe", recipe, *init, "--output", run / str(stage), *flags)
         write_json(run / "captions.json", caption(run / str(len(recipes) - 1), val.photos))
     for weights in run.glob("*/*.safetensors"):
         weights.unlink()
@@ -71,8 +80,8 @@ def caption(folder: Path, photos: list[str]) -> dict[str, str]:
     assert model.detector is not None
     cache = RegionCache(model.detector, processor.image_processor, photos, model.config.max_regions)
     captions = []
-    for start in range(0, len(photos), BATCH):
-        inputs = model.region_inputs(cache.read(photos[start : start + BATCH]))
+    for batch in batched(photos, BATCH):
+        inputs = model.region_inputs(cache.read(batch))
         ids = model.generate(**BatchFeature(inputs).to(model.device))
         captions += processor.batch_decode(ids)
     return dict(zip(photos, captions, strict=True))
@@ -84,7 +93,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=Path("runs/position-encodings"))
     parser.add_argument("--recipes", nargs="+", default=[RECIPE], help="one for each stage")
     parser.add_argument("--photos", type=int, default=2000, help="to train on")
-    add_row_arguments(parser, seeds=[0, 1])
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=[*ROWS], metavar="ROW")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--irpe-lr-multiplier", type=float, default=100.0)
     args = parser.parse_args(argv)
     val, baseline = load_corpus(args.data, "val", captions=True), None
     data = write_subset(args.data, val, args.photos, args.output)

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import contenders
-from benchmarks.contenders import FURTHER, STEP, Case, Contender, Turn
+from benchmarks.contenders import FURTHER, Case, Contender, Turn
 
 NAMES = {
     "fp32": "PyTorch",
@@ -105,28 +105,12 @@ def measure(model: str, folder: Path, ours: list[str], is_brief: bool) -> None:
             ratios = (f"{median(turns[o][8]) / median(taken):.1f}x {NAMES[o]}" for o in others)
             gap = np.abs(np.subtract(taken[0].boxes, first[0].boxes)).max() / PHOTO_SIZE
             print(f"{NAMES[kind]}, 8 phrases: {', '.join(ratios)}; {gap:.0e} from {NAMES[plain]}")
-        if is_brief:
-            return
-
-        fp32, process = lanes["fp32"]
-        rate = process.submit(contenders.count_operations, fp32, 8).result() / median(
-            turns["fp32"][8]
-        )
-        best = apart(contenders.matrix_rate)
-        print(f"PyTorch does {rate / 1e9:.0f} GFLOP/s, {rate / best:.0%} of a large product's rate")
-
-        if model != "paper":
+        if model != "paper" and not is_brief:
             print_table(model, race({kind: lanes[kind] for kind in ours}, (1, FURTHER, 640)))
-        if has_literal:
-            in_torch = {k: lane for k, lane in lanes.items() if k in ("fp32", "bf16", "literal")}
-            print_table(model, race(in_torch, [STEP]))
 
 
 def whole_command(folder: Path, model: str | Path) -> Turn:
-    return run_paml("ground", str(folder / "photo.jpg"), "the woman", "--model", str(model))
-
-
-def run_paml(*arguments: str) -> Turn:
+    arguments = "ground", str(folder / "photo.jpg"), "the woman", "--model", str(model)
     start = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, "-m", "paml", *arguments], stdout=subprocess.DEVNULL

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import contenders
-from benchmarks.contenders import REPEATED, Contender
+from benchmarks.contenders import Contender
 from benchmarks.speed import Lane, apart, format_times, median, new_process, race
 from paml.core.digests import value_digest
 from paml.core.files import atomic_write, write_json
@@ -131,16 +131,14 @@ def main() -> None:
 
     with ExitStack() as stack:
         lanes = {str(e): Lane(run, stack.enter_context(new_process())) for e, run in runs.items()}
-        turns = race(lanes, [8, REPEATED])
+        turns = race(lanes, [8])
     points = [Point(entry, median(turns[str(entry)][8]), scores[entry]) for entry in entries]
-    times = ["8 new phrases, ms", "Times as fast", f"{REPEATED}, ms", "Times as fast"]
-    header = ["Model", "Runtime", "Pixels", *times, *titles]
+    header = ["Model", "Runtime", "Pixels", "8 new phrases, ms", "Times as fast", *titles]
     print(f"{machine}\n|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
-    for entry in entries:
+    for entry, seconds, accuracies in points:
         cells = [entry.model, RUNTIMES[entry.kind], str(entry.size)]
-        for taken in turns[str(entry)].values():
-            cells += [format_times(taken), f"{points[0].seconds / median(taken):.1f}"]
-        print("|", " | ".join([*cells, *(f"{each:.1f}" for each in scores[entry])]), "|")
+        cells += [format_times(turns[str(entry)][8]), f"{points[0].seconds / seconds:.1f}"]
+        print("|", " | ".join([*cells, *(f"{each:.1f}" for each in accuracies)]), "|")
     if args.plot:
         plot(points, titles, args.plot)
 

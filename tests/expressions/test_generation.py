@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from benchmarks.class_overlap import VOC_SPELLINGS
 from paml.data import load_corpus
 from paml.grounding.expressions import generate
 from paml.grounding.expressions.generation import _caption_snippets
@@ -19,6 +18,7 @@ from paml.grounding.expressions.templates import SYNONYMS
 from paml.grounding.expressions.vocabulary import parse
 from paml.grounding.lexicon import everyday_names
 
+VOC_SPELLINGS = "aeroplane", "motorbike", "sofa", "tvmonitor", "diningtable", "pottedplant"
 LEFT, MIDDLE, RIGHT = ([x, 20, x + 25, 90] for x in (5, 37, 70))
 
 
