@@ -14,6 +14,7 @@ from zipfile import BadZipFile
 from ..core.errors import PamlError
 from ..core.records import check_version
 from .catalogue import Identity, custom
+from .filetypes.records import Records
 from .limits import shorten
 from .splits import ORDER, normalise_split, sort_splits, split_in_name
 
@@ -202,6 +203,14 @@ def rows_or_fault(where: str, read: Callable[..., Iterable[Row]], *values: Any) 
         raise
     except MALFORMED as error:
         return [Row.bad(where, cause_of(error))]
+
+
+def rows_of_table(
+    records: Records, read: Callable[..., Iterable[Row]], *values: Any
+) -> Iterator[Row]:
+    """`read(where, fields, *values)` for each record, so that one does not spoil its table."""
+    for where, fields, fault in records.read():
+        yield from [Row.bad(where, fault)] if fault else rows_or_fault(where, read, fields, *values)
 
 
 def cause_of(error: Exception) -> str:

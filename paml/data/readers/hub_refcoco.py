@@ -15,7 +15,7 @@ from ..catalogue import (
 )
 from ..filetypes.arrow import photo_path
 from ..filetypes.records import Records
-from ..source import Row, Source, rows_or_fault
+from ..source import Row, Source, rows_of_table
 from ..splits import split_in_name
 from .candidate import Candidate, Reader
 
@@ -66,10 +66,7 @@ class HubRefCoco(Source):
                 "so metrics from them do not compare with the papers'.",
                 self.differs,
             )
-        for where, fields, fault in self.records.read():
-            yield from (
-                [Row.bad(where, fault)] if fault else rows_or_fault(where, self._rows, fields)
-            )
+        yield from rows_of_table(self.records, self._rows)
 
     def _rows(self, where: str, fields: dict[str, Any]) -> Iterator[Row]:
         photo = photo_path(fields[self.layout.photo])

@@ -12,7 +12,7 @@ from ..filetypes.json_values import parse_json
 from ..filetypes.numbers import parse_number
 from ..filetypes.records import Records
 from ..layout import photo_suffix
-from ..source import MALFORMED, Detection, Row, SingleFile, Source, cause_of, rows_or_fault
+from ..source import Detection, Row, SingleFile, Source, rows_of_table, rows_or_fault
 from .candidate import Candidate, Reader
 from .coco import stated_size
 from .columns import likeness_to_header
@@ -49,17 +49,16 @@ class LabelStudio(SingleFile, Detection):
 
     def objects(self, split: str | None) -> Iterator[Row]:
         tasks: dict[Any, Task] = {}
-        for where, fields, fault in self.records.read():
-            try:
-                if fault:
-                    raise ValueError(fault)
-                if isinstance(fields.get("data"), dict):
-                    tasks[where] = _full_task(where, fields)
-                else:  # a task has a record for each of its annotations
-                    key = str(fields.get("id", where)), str(_photos(fields))
-                    _add_short(tasks.setdefault(key, Task(where, fields)), fields)
-            except MALFORMED as error:
-                yield Row.bad(where, cause_of(error))
+
+        def gather(where: str, fields: Fields) -> list[Row]:
+            if isinstance(fields.get("data"), dict):
+                tasks[where] = _full_task(where, fields)
+            else:  # a task has a record for each of its annotations
+                key = str(fields.get("id", where)), str(_photos(fields))
+                _add_short(tasks.setdefault(key, Task(where, fields)), fields)
+            return []
+
+        yield from rows_of_table(self.records, gather)
         self.is_model_labelled = not any(task.was_seen for task in tasks.values())
         for task in tasks.values():
             answers = task.predictions if self.is_model_labelled else task.annotations

@@ -6,7 +6,7 @@ from typing import Any
 from ..boxes import merge
 from ..catalogue import custom
 from ..filetypes.records import Records
-from ..source import Detection, Row, SingleFile, Source, rows_or_fault
+from ..source import Detection, Row, SingleFile, Source, rows_of_table, rows_or_fault
 from .candidate import Candidate, Reader
 from .coco import stated_size
 
@@ -18,10 +18,7 @@ class Odvg(SingleFile, Detection):
         self.is_exhaustive = not any("grounding" in each.fields for each in records.read())
 
     def objects(self, split: str | None) -> Iterator[Row]:
-        for where, fields, fault in self.records.read():
-            yield from (
-                [Row.bad(where, fault)] if fault else rows_or_fault(where, self._rows, fields)
-            )
+        return rows_of_table(self.records, self._rows)
 
     def _rows(self, where: str, fields: dict[str, Any]) -> Iterator[Row]:
         name, size = str(fields["filename"]), stated_size(fields)

@@ -14,7 +14,7 @@ from ..filetypes.numbers import parse_number
 from ..filetypes.records import Records
 from ..filetypes.text import TextFile
 from ..layout import files_in
-from ..source import Detection, Row, SingleFile, Source, rows_or_fault
+from ..source import Detection, Row, SingleFile, Source, rows_of_table
 from .candidate import Candidate, Reader
 from .columns import plain
 
@@ -31,8 +31,7 @@ class OpenImages(SingleFile, Detection):
         self.records, self.encoding = records, encoding
 
     def objects(self, split: str | None) -> Iterator[Row]:
-        for where, fields, fault in self.records.read():
-            yield from [Row.bad(where, fault)] if fault else rows_or_fault(where, self._row, fields)
+        return rows_of_table(self.records, self._row)
 
     def _row(self, where: str, fields: dict[str, Any]) -> Iterator[Row]:
         fields = {plain(name): value for name, value in fields.items()}

@@ -12,8 +12,8 @@ from ...core.errors import PamlError
 from ..catalogue import custom
 from ..filetypes.arrow import photo_path
 from ..filetypes.numbers import find_decimal_mark, parse_number, split_list
-from ..filetypes.records import Record, Records
-from ..source import MALFORMED, Detection, Row, Source, cause_of
+from ..filetypes.records import Records
+from ..source import MALFORMED, Detection, Row, Source, rows_of_table
 from ..splits import normalise_split, sort_splits, split_in_name
 from .candidate import BOTH_UNITS, Candidate, Reader
 from .captions import caption_row, caption_split
@@ -53,16 +53,9 @@ class OwnData(Detection):
         return sort_splits(filter(None, names))
 
     def objects(self, split: str | None) -> Iterator[Row]:
-        for record in self.records.read():
-            try:
-                yield from self._rows_of(record, split)
-            except MALFORMED as error:
-                yield Row.bad(record.where, cause_of(error))
+        return rows_of_table(self.records, self._rows, split)
 
-    def _rows_of(self, record: Record, split: str | None) -> list[Row]:
-        where, fields, fault = record
-        if fault:
-            raise ValueError(fault)
+    def _rows(self, where: str, fields: dict[str, Any], split: str | None) -> list[Row]:
         fields, columns = self._named(fields)  # in JSON, each record has keys of its own
         if columns.split and not self.columns.split:
             raise ValueError("it has a split, but the first row has none")
