@@ -46,7 +46,7 @@ class OscarOutput(ModelOutput):
     logits: without `labels`, (captions, tokens, vocabulary): what each place may hold, given the
         tokens before it. A token that the model does not know has minus infinity.
     token_losses: with `labels`, the cross-entropy at each place, or 0 where it has no label.
-    match_logits: in pre-training, the log-odds that the caption is this photo's.
+    match_logits: in pre-training, the logit of the caption's being this photo's.
     """
 
     loss: Tensor | None = None

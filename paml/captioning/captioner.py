@@ -27,7 +27,7 @@ class Captioner:
     def load(
         model: str | Path | None = None, device: str | None = None, size: int | None = None
     ) -> "Captioner":
-        """Load a folder or a Hub id, or by default the shipped captioner.
+        """Load a folder or a Hub id, or by default the built-in captioner.
 
         size: the pixels along its detector's input, in place of the size that it was trained at.
         """

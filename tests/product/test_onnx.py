@@ -46,7 +46,7 @@ def tiny_onnx(tiny_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shipped_int8(tmp_path_factory):
+def small_int8(tmp_path_factory):
     folder = tmp_path_factory.mktemp("onnx") / "int8"
     result = run_python("-m", "paml", "export", "--format", "onnx-int8", "--model", "small", folder)
     assert "differ from PyTorch's" in result.stderr.splitlines()[-1]
@@ -105,19 +105,19 @@ def test_evaluation_scores_an_export_as_its_model(paml, tiny_onnx, tiny_folder, 
     assert json.loads(ours) == json.loads(theirs)
 
 
-def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(shipped_int8, tmp_path):
+def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(small_int8, tmp_path):
     Image.open(example_photo()).save(photo := tmp_path / "photo.png")
     phrases = ["the woman", "her hair", "an orange suit"]
     blocked = "torch=None, transformers=None, huggingface_hub=None, onnx=None"
     script = f"import sys; sys.modules.update({blocked}); import paml.__main__"
-    result = run_python("-c", script, "ground", photo, *phrases, "--model", shipped_int8, "--json")
+    result = run_python("-c", script, "ground", photo, *phrases, "--model", small_int8, "--json")
     expected = boxes(Grounder.load("small")(photo, phrases))
     assert box_ious(boxes(json.loads(result.stdout)), expected, [512, 512]).min() > 0.8
-    assert sum(file.stat().st_size for file in shipped_int8.iterdir()) < 80e6
+    assert sum(file.stat().st_size for file in small_int8.iterdir()) < 80e6
 
 
-def test_an_export_names_no_path_of_this_machine(shipped_int8):
-    for file in shipped_int8.iterdir():
+def test_an_export_names_no_path_of_this_machine(small_int8):
+    for file in small_int8.iterdir():
         content = file.read_bytes()
         assert b"site-packages" not in content and str(ROOT).encode() not in content, file
 
@@ -134,10 +134,10 @@ def test_an_export_with_other_boxes_is_not_written(tiny_onnx, tmp_path, monkeypa
 
 
 def test_an_int8_export_that_was_rounded_too_coarsely_is_not_written(
-    shipped_int8, tmp_path, monkeypatch
+    small_int8, tmp_path, monkeypatch
 ):
     def write_five_bit_weights(model, processor, folder, int8):
-        shutil.copytree(shipped_int8, folder, dirs_exist_ok=True)
+        shutil.copytree(small_int8, folder, dirs_exist_ok=True)
         photos = onnx.load(folder / "photos.onnx")
         for weight in photos.graph.initializer:
             if weight.data_type == TensorProto.INT8:

@@ -25,14 +25,14 @@ class TextFile:
 
     def __init__(self, path: Path, legacy_encoding: str | None) -> None:
         self.path, data = path, path.read_bytes()
-        # Offered every encoding at once, the library goes by looks, and takes a short class list in
+        # Given every encoding at once, the library goes by looks, and takes a short class list in
         # UTF-8 for unmarked UTF-16, which has more zero bytes than lines. "utf_16" needs its mark.
-        offered = WIDE if data.count(0) > data.count(b"\n") else ["utf_8", "utf_16"]
-        if match := from_bytes(data, cp_isolation=offered, threshold=math.inf).best():
+        encodings = WIDE if data.count(0) > data.count(b"\n") else ["utf_8", "utf_16"]
+        if match := from_bytes(data, cp_isolation=encodings, threshold=math.inf).best():
             self.encoding = "utf-8-sig" if match.encoding == "utf_8" else match.encoding
             if legacy_encoding and not data.decode(legacy_encoding, "replace").endswith(str(match)):
                 logger.warning("%s was read as Unicode, not as %s.", path.name, legacy_encoding)
-        elif offered is WIDE:
+        elif encodings is WIDE:
             raise PamlError(f"{path.name}: not a text file, or a damaged one. Save it as UTF-8.")
         else:
             self.encoding = legacy_encoding or WESTERN
