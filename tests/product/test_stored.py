@@ -13,9 +13,12 @@ from paml.core.results import read_results
 from paml.grounding.loading import load_model
 from paml.grounding.results import RESULT_TYPES
 from paml.hub.export import export_hf
+from paml.kinds import find_task
+from paml.training.checkpoints import RunFolder
 from support import ROOT, near, train_in_process
 
-RELEASE = ROOT / "tests" / "stored" / "release-2"
+STORED = ROOT / "tests" / "stored"
+RELEASE = STORED / "release-2"
 EXPECTED, BUILT_IN = (
     json.loads((RELEASE / f"{name}.json").read_text()) for name in ("expected", "built-in")
 )
@@ -48,6 +51,21 @@ def test_a_captioner_gives_its_captions(tmp_path):
         for photo, expected in EXPECTED["captioner"].items():
             found = [captioner(RELEASE / photo, name_objects=each) for each in (True, False)]
             assert found == expected
+
+
+def test_a_grid_of_format_5_gives_its_boxes_and_scores():
+    """It stores other numbers for its dense map than the migrations and the defaults have."""
+    expected = json.loads((STORED / "grid-5" / "expected.json").read_text())
+    assert_answers(Grounder.load(STORED / "grid-5", "cpu"), RELEASE / "photos/1.png", expected)
+
+
+def test_a_captioner_of_format_3_gives_its_captions_and_keeps_its_own_numbers():
+    captioner = Captioner.load(stored := STORED / "captioner-3", "cpu")
+    for name, expected in json.loads((stored / "expected.json").read_text()).items():
+        photo = RELEASE / "photos" / name
+        assert [captioner(photo, name_objects=each) for each in (True, False)] == expected
+    config = captioner.model.config
+    assert (config.copy_penalty, config.sure_threshold) == (0.5, 0.25)
 
 
 @pytest.mark.parametrize("name", ["base", "small"])
@@ -83,6 +101,7 @@ def test_a_run_resumes(name, init, data, tmp_path, capsys):
     flags = "--data", RELEASE / "photos" / data, "--init", RELEASE / init, "--output", run
     assert train_in_process(*flags, "--resume", "--max-steps", 21) == 0
     assert "Resuming after step 20" in capsys.readouterr().err
+    assert RunFolder(run).saved_state(True, find_task).step == 21
     assert Training.read(RELEASE / name).total_steps == 20
 
 
