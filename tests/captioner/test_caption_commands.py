@@ -18,9 +18,10 @@ from paml import Captioner, PamlError
 from paml.apps.grounded_captions import GroundedCaptioner
 from paml.captioning.metrics import CaptionScores
 from paml.captioning.noun_phrases import noun_phrases
-from paml.captioning.regions.detection import OwlVit
+from paml.core.downloads import model_folder
 from paml.core.example import example_photo
 from paml.core.models import save_model
+from paml.core.presets import OWL_VIT
 from paml.hub.export import export_hf
 from paml.processing.photos import load_photo
 from paml.processing.pipeline_oscar import CaptionPipeline
@@ -46,7 +47,7 @@ for folder, kind in ((source, AutoModel), ("saved-again", AutoModelForImageTextT
 
 
 @pytest.fixture(scope="module")
-def shipped():
+def built_in():
     return Captioner.load(device="cpu")
 
 
@@ -140,10 +141,10 @@ def test_a_result_at_another_size_is_of_that_size_and_is_not_stored(
     assert [json.loads(row)["caption"] for row in saved.read_text().splitlines()] == small != own
 
 
-def test_the_detector_gives_owl_vits_own_boxes_and_scores(shipped):
-    detector, tags = shipped.model.detector, shipped.model.config.tags
-    pixel_values = shipped.processor(example_photo())["pixel_values"]
-    owl = OwlViTForObjectDetection.from_pretrained(OwlVit().folder)
+def test_the_detector_gives_owl_vits_own_boxes_and_scores(built_in):
+    detector, tags = built_in.model.detector, built_in.model.config.tags
+    pixel_values = built_in.processor(example_photo())["pixel_values"]
+    owl = OwlViTForObjectDetection.from_pretrained(model_folder(*OWL_VIT))
     with torch.no_grad():
         grid = owl.image_embedder(pixel_values, interpolate_pos_encoding=True)[0]
         boxes = to_xyxy(owl.box_predictor(grid.flatten(1, 2), grid, True))[0].clamp(0, 1)
@@ -158,7 +159,7 @@ def test_the_detector_gives_owl_vits_own_boxes_and_scores(shipped):
     assert {"helmet", "flag"} <= {tags[tag] for tag in found.tags[0]}
 
 
-def test_the_shipped_captioner_describes_and_grounds_a_photo(paml, shipped, tmp_path):
+def test_the_built_in_captioner_describes_and_grounds_a_photo(paml, built_in, tmp_path):
     _, out, _ = paml("caption", "example", "--json", "--out", tmp_path / "boxes.png")
     [record] = json.loads(out)
     assert {"woman", "man"} & set(record["caption"].split())
@@ -166,7 +167,7 @@ def test_the_shipped_captioner_describes_and_grounds_a_photo(paml, shipped, tmp_
         row["phrase"] in record["caption"] for row in record["phrases"]
     )
     assert Image.open(tmp_path / "boxes.png").height > 512
-    assert shipped(Image.new("RGB", (1, 1)))
+    assert built_in(Image.new("RGB", (1, 1)))
 
 
 @pytest.mark.parametrize(("size", "patches"), [(None, 18 * 18), (384, 12 * 12)])
@@ -202,7 +203,7 @@ def test_the_pipeline_takes_photos_rows_and_the_arguments_of_generate():
         pipe({"photo": photos[0]})
 
 
-def test_the_export_captions_where_the_project_cannot_be_imported(shipped, tmp_path):
+def test_the_export_captions_where_the_project_cannot_be_imported(built_in, tmp_path):
     export_hf("captioner", tmp_path / "export")
     python = os.environ.get("PAML_BARE_PYTHON", sys.executable)
     result = subprocess.run(
@@ -214,6 +215,6 @@ def test_the_export_captions_where_the_project_cannot_be_imported(shipped, tmp_p
         text=True,
     )
     assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.splitlines() == [shipped(example_photo())] * 4
+    assert result.stdout.splitlines() == [built_in(example_photo())] * 4
     card = ModelCard.load(tmp_path / "export" / "README.md")
     assert "non-commercial" in card.text and card.data.eval_results
