@@ -39,7 +39,7 @@ def check_settings(settings: dict[str, Any], config: Any) -> None:
     for name, value in settings.items():
         default = owners[name].defaults()[name] if name in owners else None
         if default is None or name in ("format_version", "network"):
-            raise PamlError(f"the model has no setting {name!r}. Its page in docs/ lists them.")
+            raise PamlError(f"the model has no setting {name!r}. Its config class lists them.")
         with _naming_wrong_types():
             setattr(owners[name](), name, value)
         # To `strict`, True can be a number.
