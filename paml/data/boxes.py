@@ -85,3 +85,14 @@ def merge(boxes_xyxy: Iterable[Sequence[float]]) -> list[float]:
             return [x0, y0, x1, y1]
     left, top, right, bottom = zip(*boxes, strict=True)
     return [min(left), min(top), max(right), max(bottom)]
+
+
+def as_members(boxes_xyxy: Sequence[Sequence[float]]) -> list[float] | None:
+    """Several boxes as fractions of the box that they merge into."""
+    if len(boxes := list(map(as_numbers, boxes_xyxy))) < 2:
+        return None
+    x0, y0, x1, y1 = merge(boxes)
+    if not (x0 < x1 and y0 < y1):
+        return None
+    spans = [(x0, x1 - x0), (y0, y1 - y0)] * 2
+    return [(v - low) / span for box in boxes for v, (low, span) in zip(box, spans, strict=True)]

@@ -147,6 +147,7 @@ def test_grefcoco_has_several_targets_or_none(coco):
     corpus = load_corpus(coco / "grefcoco")
     assert [box for _, _, box in triples(corpus)] == [[10, 5, 150, 60], None, SECOND]
     assert (corpus.name, corpus.no_targets) == ("gRefCOCO", 1)
+    assert [len(own or ()) // 4 for own in corpus.column("members")] == [2, 0, 0]
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from .. import limits
-from ..boxes import merge
+from ..boxes import as_members, merge
 from ..catalogue import FLICKR30K, FLICKR30K_CAPTIONS
 from ..filetypes.text import TextFile
 from ..limits import check_unpacked_size
@@ -56,7 +56,7 @@ class Flickr(Source):
                     for entity, phrase in MARKED_PHRASE.findall(caption):
                         if entity in boxes:
                             row = Row(f"{photo}.jpg", phrase, merge(boxes[entity]), where, size)
-                            yield row._replace(caption=plain, members=_members(boxes[entity]))
+                            yield row._replace(caption=plain, members=as_members(boxes[entity]))
 
     def _listed(self, split: str) -> list[str]:
         with TextFile(self.home / f"{split}.txt", self.encoding).open() as file:
@@ -128,14 +128,6 @@ def _entities(xml: bytes) -> tuple[tuple[float, float], dict[str, list[list[floa
             for name in thing.iter("name"):
                 boxes[(name.text or "").strip()].append(box)
     return size, dict(boxes)
-
-
-def _members(boxes: list[list[float]]) -> list[float] | None:
-    x0, y0, x1, y1 = merge(boxes)
-    if len(boxes) < 2 or x0 >= x1 or y0 >= y1:
-        return None
-    spans = [(x0, x1 - x0), (y0, y1 - y0)] * 2
-    return [(v - low) / span for box in boxes for v, (low, span) in zip(box, spans, strict=True)]
 
 
 def _find_annotations(candidate: Candidate) -> Path | None:

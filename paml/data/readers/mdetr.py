@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..boxes import corners, merge
+from ..boxes import as_members, corners, merge
 from ..catalogue import custom, named_in
 from ..source import Row, SingleFile, Source, reading, rows_or_fault
 from .candidate import Candidate, Reader
@@ -48,9 +48,8 @@ def _rows(where: str, image: dict[str, Any], objects: list[dict[str, Any]]) -> I
             found.append(corners(thing["bbox"]))
     for spans, found in sorted(boxes.items()):
         phrase = " ".join(caption[start:end] for start, end in spans)
-        yield Row(
-            file_name(image), phrase, merge(found) if found else None, where, stated_size(image)
-        )
+        box, size = merge(found) if found else None, stated_size(image)
+        yield Row(file_name(image), phrase, box, where, size, members=as_members(found))
 
 
 def recognise(candidate: Candidate) -> Source | None:

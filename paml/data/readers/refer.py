@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import PamlError
-from ..boxes import merge
+from ..boxes import as_members, merge
 from ..catalogue import COCO_TERMS, REFCOCOG, REFCOCOG_UMD, REFERIT, Identity, custom, named_in
 from ..filetypes.json_values import read_json
 from ..filetypes.text import TextFile
@@ -38,9 +38,8 @@ class Refer(Source):
             image = images[ref["image_id"]]
             targets = [object_box(things[target]) for target in _targets(ref)]
             box, size = merge(targets) if targets else None, stated_size(image)
-            return [
-                Row(file_name(image), each["sent"], box, where, size) for each in ref["sentences"]
-            ]
+            row = Row(file_name(image), "", box, where, size, members=as_members(targets))
+            return [row._replace(phrase=each["sent"]) for each in ref["sentences"]]
 
         for number, ref in enumerate(self.refs, 1):
             if split in (None, normalise_split(ref["split"])):
