@@ -46,7 +46,8 @@ def load_contender(model: str | None, size: int | None) -> Contender:
         owl, ways = OwlVit(size), (", as it comes", ", with base's post-processing")
         return Contender([model, size], owl, owl.detect, ways)
     ground = Grounder.load(model, "cpu", size=size)
-    return Contender(ground.identify(), ground, lambda path, asked: [ground(path, asked, 0, True)])
+    guess = partial(ground, threshold=0, split_lists=False)
+    return Contender(ground.identify(), guess, lambda *asked: [guess(*asked, all_instances=True)])
 
 
 def ask(answer: Callable[..., Any], key: Any, questions: Questions, journal: Journal) -> Any:

@@ -44,7 +44,7 @@ def report(label: str, ground: Grounder, truth: DetectionTruth) -> None:
     found = [
         (path, *row.values())
         for path in progress(truth.photos, label, "photos")
-        for row in ground(path, truth.classes, 0, all_instances=True)
+        for row in ground(path, truth.classes, 0, all_instances=True, split_lists=False)
     ]
     result = Detections(truth, found).result
     print(f"{label}: AP {result.ap:.1f}, AP50 {result.ap50:.1f}", flush=True)
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--model", default="base")
     args = parser.parse_args()
     truth = load_detection_truth(args.data, None, ReadOptions())
-    whole = Grounder.load(args.model, "cpu")
+    whole = Grounder.load(args.model, "cpu", tiles=False)
     with tempfile.TemporaryDirectory() as folder:
         joined = join(truth, Path(folder))
         report("Joined, with tiles", Grounder(whole.backend, tiles=True), joined)

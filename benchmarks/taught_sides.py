@@ -46,7 +46,8 @@ def main() -> None:
             instances[row["image"], row["width"], row["height"], row["phrase"]].append(row["box"])
     for (path, *size, name), boxes in tqdm(instances.items(), leave=False, mininterval=5):
         if targets := dict(outermost(np.array(boxes), np.array(size))):
-            found = [row["box"] for row in ground(path, [f"the {s} {name}" for s in targets])]
+            phrases = [f"the {side} {name}" for side in targets]
+            found = [row["box"] for row in ground(path, phrases, 0, split_lists=False)]
             ious = box_ious(np.array(found), np.stack([*targets.values()]), np.array([size]))
             hits["one instance" if len(boxes) == 1 else "several instances"] += list(ious > HIT)
     for group, own in hits.items():

@@ -25,7 +25,11 @@ class PamlConfig(VersionedConfig):
     migrate = staticmethod(migrate_grounder)
     remote_model: ClassVar[str]
     has_candidates: ClassVar[bool]  # and so the model can give every instance
-    pipelines: ClassVar = {"visual-grounding": "pipeline_paml.VisualGroundingPipeline"}
+    # By way of the processor's file, which brings along all that they import.
+    pipelines: ClassVar = {
+        "visual-grounding": "processing_paml.VisualGroundingPipeline",
+        "zero-shot-object-detection": "processing_paml.DetectionPipeline",
+    }
     # The settings that take effect only while another is on.
     dependents: ClassVar[dict[str, tuple[str, ...]]] = {
         "use_discriminative_encoder": ("use_printed_gaussian",),
@@ -187,9 +191,6 @@ class CandidateConfig(PamlConfig):
 
     remote_model: ClassVar = "candidate_model.CandidateModel"
     has_candidates: ClassVar = True
-    pipelines: ClassVar = PamlConfig.pipelines | {
-        "zero-shot-object-detection": "pipeline_detection.DetectionPipeline"
-    }
     dependents: ClassVar = {
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale")
     }

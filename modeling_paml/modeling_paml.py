@@ -35,6 +35,9 @@ class PamlOutput(ModelOutput):
     candidate_boxes, candidate_scores: (phrases, candidates, 4) and (phrases, candidates), from a
         model that can give every instance. Its candidates take the place of the cells above.
     candidate_tokens: (phrases, candidates), the patch of the photo that each candidate comes from.
+    kind_embeddings: (phrases, heads, 2, width). Phrase a is a kind of phrase b, or the same, if
+        `e[a, h, 0] @ e[b, h, 1] > 0` for any head. Such phrases do not compete for an object.
+    is_plain: (phrases,), 1 where a phrase only names a thing, and 0 where it chooses among things.
 
     It also has the attribute `input_ids`, from which Grounding DINO's call takes the labels.
     """
@@ -53,6 +56,8 @@ class PamlOutput(ModelOutput):
     candidate_boxes: Tensor | None = None
     candidate_scores: Tensor | None = None
     candidate_tokens: Tensor | None = None
+    kind_embeddings: Tensor | None = None
+    is_plain: Tensor | None = None
 
 
 class PamlModel(PreTrainedModel):

@@ -10,7 +10,16 @@ from transformers import BaseImageProcessor, BatchFeature
 
 from .errors import PamlError
 from .resize_and_pad import ResizeAndPad, Size
-from .suppression import choose_threshold, keep
+from .suppression import (
+    ANSWERS,
+    CANDIDATES,
+    OUTPUTS,
+    Prediction,
+    choose_threshold,
+    is_crowded,
+    keep,
+    warn_of_crowd,
+)
 
 ALBEF_MEAN = (0.48145466, 0.4578275, 0.40821073)
 ALBEF_STD = (0.26862954, 0.26130258, 0.27577711)
@@ -62,33 +71,34 @@ class PamlImageProcessor(ResizeAndPad, BaseImageProcessor):
 
         Boxes are in the upright photo's own pixels, unless `target_sizes` gives other sizes.
         """
-        threshold = float(choose_threshold(threshold, all_instances, self.instance_threshold))
+        threshold = float(choose_threshold(threshold, all_instances, self))
         sizes = _as_sizes(outputs.get("photo_sizes"))
         targets = _as_sizes(target_sizes) or sizes
         sizes = sizes or targets
         if not sizes or len(targets) != len(sizes):
             raise PamlError("target_sizes needs one (height, width) a photo")
-        names = (
-            ("candidate_boxes", "candidate_scores") if all_instances else ("pred_boxes", "scores")
-        )
-        boxes, scores = (outputs[name].detach().cpu().float() for name in names)
-        photo_index = outputs.get("photo_index")
-        if photo_index is None:
-            photo_index = torch.arange(len(scores)) % len(sizes)
-
+        boxes, scores = CANDIDATES if all_instances else ANSWERS
         results = []
-        for photo, (size, target) in enumerate(zip(sizes, targets, strict=True)):
+        for own, size, target in zip(by_photo(outputs, len(sizes)), sizes, targets, strict=True):
             if target == size[::-1]:  # PIL reports a rotated phone photo's size as stored
                 target = size
-            rows = photo_index.cpu() == photo
-            boxes_xyxy, own = (
-                self.to_pixels(boxes[rows].numpy(), size, target),
-                scores[rows].numpy(),
-            )
-            kept = keep(boxes_xyxy, own, threshold, all_instances, self.instance_threshold)
+            if all_instances and is_crowded(own, self.instance_threshold or 0).any():
+                warn_of_crowd()
+            proposals = self.to_pixels(own[boxes], size, target), own[scores]
+            kinds = own.get("kind_embeddings")
+            kept = keep(*proposals, threshold, all_instances, self.instance_threshold, kinds)
             found = {"boxes": kept.boxes_xyxy, "scores": kept.scores, "labels": kept.labels}
             results.append({name: torch.from_numpy(array) for name, array in found.items()})
         return results
+
+
+def by_photo(outputs: Any, num_photos: int) -> list[Prediction]:
+    given = (name for name in OUTPUTS if outputs.get(name) is not None)
+    arrays = {name: outputs[name].detach().cpu().float().numpy() for name in given}
+    if (photo_index := outputs.get("photo_index")) is None:
+        photo_index = torch.arange(len(arrays["scores"])) % num_photos
+    index = photo_index.cpu().numpy()
+    return [{k: array[index == n] for k, array in arrays.items()} for n in range(num_photos)]
 
 
 def _as_lists(values: Any) -> Any:

@@ -14,9 +14,6 @@ MAX_LENGTH = 40  # tokens, by default
 MAX_CHARACTERS = 10_000
 HIEROGLYPH = "\U00013000"  # no vocabulary has it, so it shows what becomes of unknown text
 PUNCTUATION = " ".join(string.punctuation + "。、，！？")
-# A full stop between words, but not that of "St. Bernard" or "no. 5".
-SEPARATOR = re.compile(r"(\w{3}| )\. \w")
-INNER_STOP = re.compile(r"\.( \w|[^\W\d]{2})")
 
 Phrases = str | Sequence[str] | Sequence[Sequence[str]]
 Grounded = list[dict[str, Any]]  # one photo's {"phrase", "box", "score"}, in phrase order
@@ -81,13 +78,10 @@ def tokenize(
             raise _refusal(f"phrase {number}", phrase, "is empty. Say what to look for.")
         has_word = re.search("[A-Za-z0-9]", phrase) if spells_bytes else set(row) - no_words
         if not has_word and phrase not in classes:
-            message = f"{_quote(phrase)} has no word that the model knows, so its box is a guess"
+            message = f"{quote(phrase)} has no word that the model knows, so its box is a guess"
             warnings.warn(message, PhraseWarning, stacklevel=3)
-        if _lists_several(tidy[number - 1]) and phrase not in classes:
-            message = f"{_quote(phrase)} is read as one phrase. For two, pass each on its own"
-            warnings.warn(f'{message}, as in "a cat", "a dog"', PhraseWarning, stacklevel=3)
         if len(row) > max_length:
-            message = f"{_quote(phrase)} is cut from {len(row)} tokens to {max_length}"
+            message = f"{quote(phrase)} is cut from {len(row)} tokens to {max_length}"
             warnings.warn(message, PhraseWarning, stacklevel=3)
             del row[max_length - 1 : -1]
         if row[-1] == unwanted_end:
@@ -102,7 +96,7 @@ def check_texts(texts: Sequence[Any], noun: str) -> None:
             raise PamlError(f"a {noun} is text, not {type(text).__name__}")
         if len(text) > MAX_CHARACTERS:
             cause = f"has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}"
-            raise _refusal(f"{noun} {number}", text, f"{cause}: {_quote(text)}")
+            raise _refusal(f"{noun} {number}", text, f"{cause}: {quote(text)}")
 
 
 def pad(rows: Sequence[list[int]], padding: int) -> dict[str, np.ndarray]:
@@ -118,16 +112,11 @@ def close_up(decoded: str) -> str:
     return re.sub(r" ?([-/]) ?| ?(') ?(?=[st]\b)| ([,.;:!?])", r"\1\2\3", decoded).strip()
 
 
-def _lists_several(phrase: str) -> bool:
-    """Grounding DINO's prompts "a cat. a dog.", "cat . dog" and "tv.dog." all do."""
-    return bool(SEPARATOR.search(phrase) or (phrase.endswith(".") and INNER_STOP.search(phrase)))
-
-
 def _refusal(where: str, phrase: str, cause: str) -> PhraseError:
     error = PhraseError(f"{where} {cause}")  # one argument, so that it can cross processes
     error.phrase, error.cause = phrase, cause
     return error
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return repr(text[:40]) + "..." * (len(text) > 40)

@@ -1,21 +1,25 @@
-"""`pipeline("zero-shot-object-detection")`, for a model that can give every instance."""
+"""`pipeline("zero-shot-object-detection")`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from transformers import BatchFeature, ZeroShotObjectDetectionPipeline
+import torch
+from transformers import ZeroShotObjectDetectionPipeline
 
 from .errors import PamlError
 from .photo_download import DEADLINE
 from .photo_sources import resolve
-from .phrases import MAX_LENGTH, is_nested, pad, per_photo, tokenize
-from .pipeline_paml import as_phrase_list, is_many
+from .phrase_lists import split_lists
+from .phrases import MAX_LENGTH, is_nested, per_photo, tokenize
+from .pipeline_inputs import is_many
+from .pipeline_paml import Query, as_phrase_list, run_model
+from .tiles import crop
 
-ONE_BOX_THRESHOLD = 0.1  # the stock pipeline's
+ONE_BOX_THRESHOLD = 0.1  # the stock pipeline's, for a model that has none of its own
 
 
 class DetectionPipeline(ZeroShotObjectDetectionPipeline):
-    """The stock pipeline's inputs and outputs, with `all_instances` and `size` added.
+    """The stock pipeline's inputs and outputs, with `all_instances`, `size` and `tiles` added.
 
     The stock one runs each label alone. Here they share one pass, so that they can compete.
     """
@@ -37,45 +41,46 @@ class DetectionPipeline(ZeroShotObjectDetectionPipeline):
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         before, during, after = super()._sanitize_parameters(**options)
-        for name, step in (("size", before), ("all_instances", after)):
+        after.pop("threshold", None)
+        steps = {"size": before, "tiles": before, "threshold": during, "all_instances": during}
+        for name, step in steps.items():
             if name in options:
                 step[name] = options[name]
         return before, during, after
 
     def preprocess(
-        self, inputs: dict[str, Any], timeout: float | None = DEADLINE, size: int | None = None
+        self,
+        inputs: dict[str, Any],
+        timeout: float | None = DEADLINE,
+        size: int | None = None,
+        tiles: bool | None = None,
     ) -> Iterator[dict[str, Any]]:
-        labels = inputs["candidate_labels"]
+        labels, classes = inputs["candidate_labels"], self.model.config.classes or ()
         labels = labels.split(",") if isinstance(labels, str) else as_phrase_list(labels)
-        rows = tokenize(labels, self._encode, MAX_LENGTH, None, self.model.config.classes or ())
-        text = BatchFeature(pad(rows, self.tokenizer.pad_token_id or 0), "pt")
-        photo = self.image_processor([resolve(inputs["image"], timeout)], size=size)
-        yield {"is_last": True, "names": labels, **photo, **text}
+        labels, fit = split_lists(labels, classes), self.image_processor.at(size)
+        ids = tokenize(labels, self._encode, MAX_LENGTH, None, classes)
+        crops = crop(fit, resolve(inputs["image"], timeout), tiles)
+        yield {"is_last": True, "query": Query(fit, crops, labels, ids)}
 
     def _encode(self, texts: list[str]) -> list[list[int]]:  # a typed special token is only text
         return self.tokenizer(texts, verbose=False, split_special_tokens=True)["input_ids"]
 
-    def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        kept = {name: inputs.pop(name) for name in ("is_last", "names")}
-        return {**self.model(**inputs), **kept}
+    def _forward(
+        self, inputs: dict[str, Any], threshold: float | None = None, all_instances: bool = False
+    ) -> dict[str, Any]:
+        if threshold is None and not all_instances and self.image_processor.threshold is None:
+            threshold = ONE_BOX_THRESHOLD
+        padding = self.tokenizer.pad_token_id or 0
+        [rows] = run_model(self.model, padding, [inputs["query"]], threshold, all_instances)
+        return {"is_last": inputs["is_last"], "rows": rows}
 
     def postprocess(
-        self,
-        chunks: list[dict[str, Any]],
-        threshold: float | None = None,
-        top_k: int | None = None,
-        all_instances: bool = False,
+        self, chunks: list[dict[str, Any]], top_k: int | None = None
     ) -> list[dict[str, Any]]:
         [outputs] = chunks
-        if threshold is None and not all_instances:
-            threshold = ONE_BOX_THRESHOLD
-        post_process = self.image_processor.post_process_object_detection
-        [result] = post_process(outputs, threshold, all_instances=all_instances)
         found = [
-            {"score": score, "label": outputs["names"][label], "box": self._get_bounding_box(box)}
-            for score, label, box in zip(
-                result["scores"].tolist(), result["labels"].tolist(), result["boxes"], strict=True
-            )
+            {"score": score, "label": phrase, "box": self._get_bounding_box(torch.tensor(box))}
+            for phrase, box, score in (row.values() for row in outputs["rows"])
         ]
         return sorted(found, key=lambda row: -row["score"])[: top_k or None]
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import Pipeline
 
 from .errors import PamlError
-from .pipeline_paml import in_batches, is_many
+from .pipeline_inputs import in_batches, is_many
 
 Captions = list[dict[str, str]]
 

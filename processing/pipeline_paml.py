@@ -1,13 +1,32 @@
 """`pipeline("visual-grounding")`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from transformers import Pipeline
+import numpy as np
+from transformers import BatchFeature, Pipeline
 
 from .errors import PamlError
-from .phrases import Grounded, per_photo
+from .image_processing_paml import by_photo
+from .phrase_lists import split_lists
+from .phrases import Grounded, pad, per_photo
+from .pipeline_inputs import in_batches, is_many
+from .resize_and_pad import ResizeAndPad
+from .suppression import Prediction, choose_threshold
+from .tiled_inference import answer
+from .tiles import Crops, crop
+
+
+@dataclass(frozen=True)
+class Query:
+    """One photo with its phrases. With `asks_classes`, they are the model's own."""
+
+    fit: ResizeAndPad
+    crops: Crops
+    phrases: list[str]
+    input_ids: list[list[int]]
+    asks_classes: bool = False
 
 
 class VisualGroundingPipeline(Pipeline):
@@ -16,7 +35,8 @@ class VisualGroundingPipeline(Pipeline):
     An input is a photo, with `phrases=` beside it, or a row with `image` and `phrases` (or
     `phrase`). A list of inputs gives a list, and a dataset or a generator gives an iterator.
     With `all_instances=True`, a phrase has a row for each instance, best first. A photo with no
-    phrases gets every instance of the model's own `classes`.
+    phrases gets every instance of the model's own `classes`. `threshold` and `tiles` are as in
+    `Grounder`. A typed list becomes its items, but a row's `phrase` is always one.
     """
 
     _load_processor = True
@@ -33,10 +53,10 @@ class VisualGroundingPipeline(Pipeline):
     ) -> Grounded | list[Grounded] | Iterator[Grounded]:
         # The stock batching pads every tensor to one row a photo; here phrases have their own rows.
         given = self._sanitize_parameters(phrases=phrases, **options)
-        before, after = self._preprocess_params | given[0], self._postprocess_params | given[2]
+        before, during = self._preprocess_params | given[0], self._forward_params | given[1]
 
         def run(batch: list[Any]) -> list[Grounded]:
-            return self.run_single(batch, before, {}, after)
+            return self.run_single(batch, before, during, {})
 
         if not is_many(inputs):
             return run([inputs])[0]
@@ -49,48 +69,64 @@ class VisualGroundingPipeline(Pipeline):
         threshold: float | None = None,
         all_instances: bool | None = None,
         size: int | None = None,
+        tiles: bool | None = None,
     ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        before = _given(phrases=phrases, size=size)
-        return before, {}, _given(threshold=threshold, all_instances=all_instances)
+        before = _given(phrases=phrases, size=size, tiles=tiles)
+        return before, _given(threshold=threshold, all_instances=all_instances), {}
 
     def preprocess(
-        self, batch: list[Any], phrases: str | Sequence[str] | None = None, size: int | None = None
-    ) -> dict[str, Any]:
-        rows = [item if isinstance(item, Mapping) else {"image": item} for item in batch]
+        self,
+        batch: list[Any],
+        phrases: str | Sequence[str] | None = None,
+        size: int | None = None,
+        tiles: bool | None = None,
+    ) -> list[Query]:
         classes = self.processor.classes = self.model.config.classes or []
-        text, asks_classes = [], []
-        for row in rows:
+        fit, queries = self.processor.image_processor.at(size), []
+        for row in (item if isinstance(item, Mapping) else {"image": item} for item in batch):
             own = row.get("phrases", row.get("phrase")) if phrases is None else phrases
             if (own is None and not classes) or "image" not in row:
                 raise PamlError("pass a photo with phrases=[...], or rows of image and phrases")
-            asks_classes.append(own is None)
-            text.append(as_phrase_list(classes if own is None else own))
-        inputs = self.processor([row["image"] for row in rows], text, size=size)
-        return {**inputs, "text": text, "asks_classes": asks_classes}
+            text = as_phrase_list(classes if own is None else own)
+            if phrases is not None or "phrases" in row:
+                text = split_lists(text, classes)
+            ids = self.processor.tokenize(text) if text else []
+            queries.append(Query(fit, crop(fit, row["image"], tiles), text, ids, own is None))
+        return queries
 
-    def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        kept = {name: inputs.pop(name) for name in ("text", "asks_classes")}
-        return {**self.model(**inputs), **kept}
-
-    def postprocess(
-        self, outputs: dict[str, Any], threshold: float | None = None, all_instances: bool = False
+    def _forward(
+        self, queries: list[Query], threshold: float | None = None, all_instances: bool = False
     ) -> list[Grounded]:
-        modes = [all_instances or asks_classes for asks_classes in outputs["asks_classes"]]
-        results = {
-            mode: self.processor.post_process_grounded_object_detection(
-                outputs, threshold, text_labels=outputs["text"], all_instances=mode
-            )
-            for mode in set(modes)
-        }
-        return [as_records(results[mode][photo]) for photo, mode in enumerate(modes)]
+        return run_model(self.model, self.processor.padding_id, queries, threshold, all_instances)
+
+    def postprocess(self, found: list[Grounded]) -> list[Grounded]:
+        """All is done by now, since a photo's boxes decide whether it needs tiles."""
+        return found
 
 
-def as_records(result: Mapping[str, Any]) -> Grounded:
-    """Turn one photo's post-processed tensors into plain values."""
-    rows = zip(
-        result["text_labels"], result["boxes"].tolist(), result["scores"].tolist(), strict=True
-    )
-    return [{"phrase": phrase, "box": box, "score": score} for phrase, box, score in rows]
+def run_model(
+    model: Any, padding: int, queries: list[Query], threshold: float | None, all_instances: bool
+) -> list[Grounded]:
+    if not (asked := [query for query in queries if query.phrases]):
+        raise PamlError("there is no phrase to ground")
+    fit = asked[0].fit
+
+    def predict(views: list[tuple[Any, Query]]) -> list[Prediction]:
+        text = pad([row for _, query in views for row in query.input_ids], padding)
+        index = np.repeat(np.arange(len(views)), [len(query.phrases) for _, query in views])
+        inputs = {**fit.fit([photo for photo, _ in views]), **text, "photo_index": index}
+        return by_photo(model(**BatchFeature(inputs, "pt").to(model.device)), len(views))
+
+    def rows(query: Query) -> Grounded:
+        def on_tiles(windows: list[Any]) -> list[Prediction]:
+            return predict([(photo, query) for photo in query.crops.cut(fit, windows)])
+
+        every, own = all_instances or query.asks_classes, [next(found) for _ in query.crops.photos]
+        least = choose_threshold(threshold, every, fit)
+        return answer(fit, query.crops, own, on_tiles, query.phrases, least, every)
+
+    found = iter(predict([(photo, query) for query in asked for photo in query.crops.photos]))
+    return [rows(query) if query.phrases else [] for query in queries]
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -100,19 +136,3 @@ def _given(**options: Any) -> dict[str, Any]:
 def as_phrase_list(phrases: Any) -> list[str]:
     """One photo's phrases, from any collection of them."""
     return per_photo(phrases if isinstance(phrases, str) else list(phrases), 1)[0]
-
-
-def is_many(inputs: Any) -> bool:
-    if hasattr(inputs, "ndim"):
-        return inputs.ndim == 4
-    is_collection = isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")
-    is_one = isinstance(inputs, str | bytes | bytearray | Mapping) or hasattr(inputs, "read")
-    return is_collection and not is_one
-
-
-def in_batches(
-    run: Callable[[list[Any]], list[Grounded]], inputs: Iterable[Any], size: int
-) -> Iterator[Grounded]:
-    remaining = iter(inputs)
-    while batch := list(islice(remaining, size)):
-        yield from run(batch)

@@ -13,6 +13,7 @@ from transformers import BatchFeature, PreTrainedTokenizerBase, ProcessorMixin
 from .errors import PamlError
 from .image_processing_paml import PamlImageProcessor
 from .photos import as_photo_list
+from .phrase_lists import split_lists, with_separators
 from .phrases import MAX_LENGTH, Phrases, close_up, is_nested, pad, per_photo, tokenize
 
 # isort: split
@@ -21,9 +22,13 @@ from .box_overlap import box_iou  # noqa: F401
 from .photo_download import download  # noqa: F401
 from .photo_sources import resolve  # noqa: F401
 from .pipeline_detection import DetectionPipeline  # noqa: F401
+from .pipeline_inputs import is_many  # noqa: F401
 from .pipeline_paml import VisualGroundingPipeline  # noqa: F401
 from .resize_and_pad import ResizeAndPad  # noqa: F401
 from .suppression import find_instances  # noqa: F401
+from .tile_merging import stitch  # noqa: F401
+from .tiled_inference import answer  # noqa: F401
+from .tiles import crop  # noqa: F401
 
 DINO_ARGUMENTS = ("input_ids", "threshold", "text_threshold", "target_sizes", "text_labels")
 
@@ -44,9 +49,10 @@ def _takes_input_ids_second(post_process: Callable[..., Any]) -> Callable[..., A
 
 
 class PamlProcessor(ProcessorMixin):
-    """`max_length` counts the special tokens. ALBEF was trained without `add_separator`."""
+    """`max_length` counts the special tokens. ALBEF was trained without `add_separator`.
 
-    classes: Sequence[str] = ()  # the model's, set by whoever holds both, and never stored
+    classes: the model's, set by whoever holds both. Only those that look like lists are stored.
+    """
 
     def __init__(
         self,
@@ -54,10 +60,17 @@ class PamlProcessor(ProcessorMixin):
         tokenizer: PreTrainedTokenizerBase,
         max_length: int = MAX_LENGTH,
         add_separator: bool = True,
+        classes: Sequence[str] = (),
     ) -> None:
         super().__init__(image_processor, tokenizer)
         self.max_length = max_length
         self.add_separator = add_separator
+        self.classes = classes
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = super().to_dict()
+        names = with_separators(settings.pop("classes"))
+        return settings | {"classes": names} if names else settings
 
     @property
     def padding_id(self) -> int:
@@ -81,7 +94,8 @@ class PamlProcessor(ProcessorMixin):
         images: a photo or a list of them, each a path, a URL, base64, bytes, a file object, a PIL
             image, an array or a tensor.
         text: a list of phrases for each photo. A flat list is one photo's phrases, or else one
-            phrase for each photo.
+            phrase for each photo. Without `boxes`, a typed list such as "a cat. a dog." becomes
+            its items. `encode_phrases` takes phrases as they are.
         boxes: for training, each photo's pixel xyxy boxes, one a phrase, with None for an
             absent object and a list of boxes for several instances. They become `labels`.
         padding: taken for the sake of other processors' habits; phrases are always padded.
@@ -92,6 +106,7 @@ class PamlProcessor(ProcessorMixin):
         if images is not None and text is not None:
             photos = as_photo_list(images)
             phrases = per_photo(text, len(photos))
+            phrases = self._split_lists(phrases) if boxes is None else phrases
             inputs = {**self.encode_phrases(phrases), **self.image_processor(photos, size=size)}
             if boxes is not None:
                 inputs["labels"] = self.encode_boxes(boxes, phrases, inputs["photo_sizes"].tolist())
@@ -100,7 +115,8 @@ class PamlProcessor(ProcessorMixin):
         elif text is None:
             inputs = {**self.image_processor(images, size=size)}
         else:
-            inputs = self.encode_phrases(per_photo(text, len(text) if is_nested(text) else 1))
+            phrases = per_photo(text, len(text) if is_nested(text) else 1)
+            inputs = self.encode_phrases(self._split_lists(phrases))
             if not is_nested(text):  # the model pairs a flat list with however many photos it has
                 del inputs["photo_index"]
         if return_tensors == "np":
@@ -165,8 +181,8 @@ class PamlProcessor(ProcessorMixin):
     ) -> list[dict[str, Any]]:
         """Return one dict a photo, in phrase order, without the scores under `threshold`.
 
-        A phrase has one box. With `all_instances` it has one for each instance, best first, and
-        `threshold` defaults to the model's own.
+        A phrase has one box. With `all_instances` it has one for each instance, best first.
+        `threshold` defaults to the model's own, and with 0 every phrase gets its best guess.
 
         boxes: pixel xyxy, inside the upright photo, or at `target_sizes` (height, width).
         scores, labels: each box's score, and its phrase's index among that photo's.
@@ -192,6 +208,8 @@ class PamlProcessor(ProcessorMixin):
             return [{**result, "text_labels": None} for result in results]
         phrases = per_photo(text_labels, len(results))
         if sum(map(len, phrases)) != len(outputs["scores"]):
+            phrases = self._split_lists(phrases)
+        if sum(map(len, phrases)) != len(outputs["scores"]):
             raise PamlError("text_labels must be the phrases that the processor was given")
         for result, group in zip(results, phrases, strict=True):
             result["text_labels"] = [group[label] for label in result["labels"].tolist()]
@@ -211,6 +229,9 @@ class PamlProcessor(ProcessorMixin):
             all_instances = self.image_processor.instance_threshold is not None
         post_process = self.image_processor.post_process_object_detection
         return post_process(outputs, threshold, target_sizes, all_instances)
+
+    def _split_lists(self, phrases: list[list[str]]) -> list[list[str]]:
+        return [split_lists(own, self.classes) for own in phrases]
 
     def _decode_phrases(self, outputs: Any, input_ids: Any, num_photos: int) -> Phrases:
         """Each photo's phrases as the model read them, and so in lower case."""

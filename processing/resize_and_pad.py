@@ -21,10 +21,12 @@ class ResizeAndPad:
     filled below or to the right. Without it, the photo is stretched.
 
     image_sizes: the sizes that the model takes, where it takes several.
+    threshold: the default threshold for a phrase's best box. With None, every phrase gets one.
     instance_threshold: the default threshold for every instance, where the model can give them.
     """
 
     image_sizes: list[int] | None = None
+    threshold: float | None = None
     instance_threshold: float | None = None
 
     def __init__(

@@ -17,6 +17,7 @@ from .fonts import load_font, shorten, wrap
 
 Box = Sequence[float]
 
+MOST_NAMED = 12  # phrases in a line
 PALETTE = (
     *("#d62728", "#1f77b4", "#2a8f2a", "#9467bd", "#d9650a", "#0e8f9c", "#c2409a", "#8c564b"),
     *("#ffd91a", "#3fe0f0", "#a6e22e", "#ff9ec7", "#ffab40", "#8fb8ff", "#5ff0b0", "#d9b3ff"),
@@ -67,6 +68,18 @@ def draw_boxes(
 def format_found(row: Mapping[str, Any]) -> str:
     corners = ", ".join(f"{value:.0f}" for value in row["box"])
     return f"{row['phrase']}: [{corners}], score {row['score']:.2f}"
+
+
+def format_missing(
+    phrases: Sequence[str], found: Grounded, threshold: float, guesses: Sequence[Any] = ()
+) -> str:
+    """A line on the phrases with no box, if any, with the score of each one's best guess."""
+    answered = {row["phrase"] for row in found}
+    scores = {row["phrase"]: f" ({row['score']:.2f})" for row in guesses}
+    missing = [f'"{each}"{scores.get(each, "")}' for each in phrases if each not in answered]
+    more = f" and {len(missing) - MOST_NAMED:,} more" * (len(missing) > MOST_NAMED)
+    line = f"Not found at a score of {threshold:g}: {', '.join(missing[:MOST_NAMED])}{more}"
+    return line if missing else ""
 
 
 def draw_found(

@@ -17,6 +17,7 @@ from ..core.downloads import locate
 from ..core.models import HEAD_FILE, choose_device
 from ..grounding.grounder import EncodedPhoto, Grounder
 from ..processing.phrases import Grounded
+from ..processing.tiles import Crops
 
 FITTING = ("image_size", "do_pad", "image_mean", "image_std")
 
@@ -67,19 +68,19 @@ class GroundedCaptioner:
             captions = list(self.captioner.each(photos, len(photos), beams, regions, name_objects))
         for photo, caption in zip(encoded, captions, strict=True):
             phrases = noun_phrases(caption)
-            yield caption, self.grounder(photo, phrases, threshold) if phrases else []
+            found = self.grounder(photo, phrases, threshold, split_lists=False) if phrases else []
+            yield caption, found
 
     @torch.inference_mode()
-    def _encode(self, photos: Sequence[Image.Image]) -> tuple[Tokens, list[EncodedPhoto]]:
-        model = self.grounder.model
-        inputs = self.grounder.processor(list(photos)).to(model.device)
+    def _encode(self, photos: Sequence[Image.Image]) -> tuple[Tokens, list[EncodedPhoto | Crops]]:
+        """A strip's tiles are left to the grounder."""
+        model, cropped = self.grounder.model, list(map(self.grounder.crop, photos))
+        inputs = self.grounder.processor([crops.photos[0] for crops in cropped]).to(model.device)
         packed = model.encoder.embed_photos(inputs["pixel_values"])
         encoded = [
-            EncodedPhoto(
-                self.grounder,
-                model.encode_photos(photo_features=own[None], photo_sizes=size[None]),
-                [(0, 0, *photo.size)],
-            )
-            for photo, own, size in zip(photos, packed, inputs["photo_sizes"], strict=True)
+            crops
+            if crops.windows[1:]
+            else EncodedPhoto(self.grounder, model.encode_photos(photo_features=own[None]), crops)
+            for crops, own in zip(cropped, packed, strict=True)
         ]
         return Tokens(*model.encoder.unpack(packed)[:4]), encoded

@@ -48,8 +48,9 @@ def add_size_argument(parser: argparse.ArgumentParser) -> None:
 def add_tiles_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tiles",
-        action="store_true",
-        help="also look at overlapping parts of each photo: slower, and finds smaller things",
+        action=argparse.BooleanOptionalAction,
+        help="also look at overlapping parts of each photo: slower, and finds smaller things "
+        "(default: only for a strip or a crowd)",
     )
 
 
@@ -63,7 +64,7 @@ def add_phrases_argument(parser: argparse.ArgumentParser) -> None:
     phrases.required = False  # with nargs="*", none could follow a flag
 
 
-def add_all_argument(parser: argparse.ArgumentParser, meaning: str) -> None:
+def add_all_argument(parser: argparse._ActionsContainer, meaning: str) -> None:
     parser.add_argument("--all", action="store_true", dest="all_instances", help=meaning)
 
 
@@ -71,7 +72,7 @@ def add_threshold_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         type=fraction,
-        help="leave out boxes with a lower score (default: 0, or with --all the model's own)",
+        help="leave out boxes with a lower score (default: the model's own; 0 gives a best guess)",
     )
 
 

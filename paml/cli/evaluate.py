@@ -33,7 +33,12 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--predictions", type=Path, metavar="FILE", help="score these boxes instead of a model"
     )
-    add_all_argument(parser, "score detection of every instance, with COCO's AP and AP50")
+    add_all_argument(parser, "score every instance: classes by AP, and expressions as sets")
+    parser.add_argument(
+        "--metric",
+        choices=("ap", "sets"),
+        help="as --all, with COCO's AP or gRefCOCO's metrics whatever the data looks like",
+    )
     add_model_arguments(parser)
     add_size_argument(parser)
     add_tiles_argument(parser)
@@ -81,7 +86,8 @@ def run(args: argparse.Namespace) -> None:
             precision=args.precision,
             size=args.size,
             tiles=args.tiles,
-            all_instances=args.all_instances,
+            all_instances=args.all_instances or bool(args.metric),
+            metric=args.metric,
             regions=args.regions,
             predictions=args.predictions,
             save_predictions=args.save_predictions,

@@ -53,8 +53,6 @@ def _explain(args: argparse.Namespace, path: Path) -> None:
     from ..core.downloads import on_disk
     from ..core.outputs import claim
 
-    if len(args.phrases) > MAX_PHRASES:
-        raise PamlError(f"{len(args.phrases)} phrases do not fit a picture. Give {MAX_PHRASES}.")
     if args.out.is_file():
         raise PamlError(f"{args.out}: this is a file. Name a folder for the pictures.")
     others = [args.photos / n for n in find_photos(args.photos, [args.out])] if args.photos else []
@@ -64,9 +62,11 @@ def _explain(args: argparse.Namespace, path: Path) -> None:
         from ..apps.explain.explain import explain
         from ..grounding.grounder import Grounder
 
-        ground = Grounder.load(args.model, args.device)
+        ground = Grounder.load(args.model, args.device, tiles=False)
+        if len(phrases := ground.choose_phrases(args.phrases)) > MAX_PHRASES:
+            raise PamlError(f"{len(phrases)} phrases do not fit a picture. Give {MAX_PHRASES}.")
         stale = pictures.copy()
-        for picture in explain(ground, path, args.phrases, args.out, args.prototype, others):
+        for picture in explain(ground, path, phrases, args.out, args.prototype, others):
             show(picture)
             stale.remove(picture)
         for picture in filter(Path.exists, stale):

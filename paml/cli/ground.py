@@ -39,7 +39,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apps.drawing import check_picture_name, draw_found, format_found, save_picture
+    from ..apps.drawing import (
+        check_picture_name,
+        draw_found,
+        format_found,
+        format_missing,
+        save_picture,
+    )
     from ..core.downloads import on_disk
     from ..core.outputs import claim
     from ..grounding.grounder import Grounder
@@ -52,14 +58,13 @@ def run(args: argparse.Namespace) -> None:
 
     with claim([args.out], [*only_paths([file]), on_disk(args.model)]):
         ground = Grounder.load(args.model, args.device, args.precision, args.size, args.tiles)
-        phrases, all_instances = ground.choose_phrases(args.phrases, args.all_instances)
+        phrases = ground.choose_phrases(args.phrases)
+        all_instances = args.all_instances or args.phrases is None
         threshold = ground.choose_threshold(args.threshold, all_instances)
-        found = ground(file, phrases, threshold, all_instances)
+        found = ground(file, phrases, threshold, all_instances, split_lists=False)
         for line in [json.dumps(found)] if args.json else map(format_found, found):
             show(line)
-        answered = {row["phrase"] for row in found}
-        if left_out := sum(phrase not in answered for phrase in phrases):
-            outcome = "had no instance over" if all_instances else "scored under"
-            logger.info("%d of %d %s %g", left_out, len(phrases), outcome, threshold)
+        if missing := format_missing(phrases, found, threshold):
+            logger.info("%s. A lower --threshold gives weaker boxes.", missing)
         if args.out:
             save_picture(draw_found(load_photo(file), found), args.out)

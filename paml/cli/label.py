@@ -36,7 +36,9 @@ def add_parser(subparsers: Any) -> None:
     add_phrases_argument(parser)
     add("--out", type=Path, required=True, metavar="FILE", help="a file, or for YOLO a folder")
     add("--format", choices=FORMATS, help="default: jsonl for FILE.jsonl, and coco for FILE.json")
-    add_all_argument(parser, "label every instance of each phrase, and not one box")
+    how_many = parser.add_mutually_exclusive_group()
+    add_all_argument(how_many, "label every instance (the default, where the model has them)")
+    how_many.add_argument("--best", action="store_true", help="label at most one box a phrase")
     add_threshold_argument(parser)
     add_model_arguments(parser)
     add_size_argument(parser)
@@ -118,7 +120,8 @@ def _labelling(
         claim([args.out, beside], [*inputs, on_disk(args.model)], ranks),
     ):
         ground = Grounder.load(args.model, ranks.device, args.precision, args.size, args.tiles)
-        asked, all_instances = ground.choose_phrases(args.phrases, args.all_instances)
+        asked = ground.choose_phrases(args.phrases)
+        all_instances = args.all_instances or (ground.has_instances and not args.best)
         phrases = list(dict.fromkeys(phrase.encode(errors="replace").decode() for phrase in asked))
         threshold = ground.choose_threshold(args.threshold, all_instances)
         yield Labeller(ground, args.source, phrases, out, ranks, all_instances), threshold

@@ -38,8 +38,9 @@ class EvaluationJob:
     claim: Claim  # on the files to write, which must not replace the corpus once it is read
     precision: str
     size: int | None
-    tiles: bool
+    tiles: bool | None
     all_instances: bool
+    metric: str | None
     regions: Path | None
     predictions: Path | None
     save_predictions: Path | None

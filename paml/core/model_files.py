@@ -22,6 +22,7 @@ PROCESSOR_TYPES = {
     "image_sizes": list[PositiveInt] | None,
     "image_mean": tuple[Finite, Finite, Finite],
     "image_std": tuple[Positive, Positive, Positive],
+    "threshold": Probability | None,
     "instance_threshold": Probability | None,
     "do_pad": bool,
     "add_separator": bool,

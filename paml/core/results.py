@@ -16,7 +16,7 @@ from .records import check_fields, open_record
 logger = logging.getLogger(__name__)
 
 RESULTS_FILE = "results.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ADVICE = "Delete it, and evaluate again."
 SECONDS_TO_WAIT = 60  # for another process that is storing its result
 

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import numpy as np
-
 from ..processing.resize_and_pad import ResizeAndPad
-
-Prediction = tuple[np.ndarray, np.ndarray]  # one photo's boxes as the model gives them, and scores
-ANSWERS, CANDIDATES = ["pred_boxes", "scores"], ["candidate_boxes", "candidate_scores"]
+from ..processing.suppression import Prediction
 
 
 class Backend(Protocol):
@@ -32,11 +28,9 @@ class Backend(Protocol):
         """Return the photos' features, in whatever form `ground` takes them."""
 
     def ground(
-        self, features: Any, phrases: list[list[str]], names: list[str], **outputs_wanted: bool
+        self, features: Any, phrases: list[list[str]], **outputs_wanted: bool
     ) -> tuple[list[Prediction], Any]:
-        """Return the outputs of these `names` for each photo, and the model's whole output, or
-        None if it gives no more.
-        """
+        """Return each photo's outputs, and the model's whole output if it gives more."""
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]: ...
 

@@ -1,8 +1,9 @@
 """A grounding model's part of its card."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -12,7 +13,7 @@ from ..core.provenance import CUSTOM, Training
 from ..core.results import Result
 from ..processing.phrases import Grounded
 from .grounder import Grounder
-from .results import RESULT_TYPES, AccuracyResult, DetectionResult
+from .results import RESULT_TYPES, AccuracyResult, DetectionResult, SetResult
 
 logger = logging.getLogger(__name__)
 
@@ -31,14 +32,15 @@ OTHER_CALLS = """
 print(ground("photo.jpg", phrases={one_class}, all_instances=True))  # only this class
 print(ground("photo.jpg", phrases={one_object}))  # one box"""
 TILES = (
-    " It was trained with tiles, and its threshold was chosen with them. Only the `paml` commands' "
-    "`--tiles` and `Grounder.load(tiles=True)` have tiles: this pipeline sees each photo whole, "
-    "and can miss small things."
+    " It was trained with tiles, and its threshold was chosen with them. Pass `tiles=True` here "
+    "or to `Grounder.load`, and `--tiles` to the `paml` commands, or small things can be missed."
 )
-ONE_BOX = "Each phrase gets one box, even if the photo shows several such things, or none."
+BEST_GUESS = "A phrase gets one box even where its object is absent."
+BEST_BOX = "A phrase gets its best box, or none if that scores under {:g}. `threshold=0` keeps it."
+ONE_BOX = " It never gets more, even if the photo shows several such things."
 INSTANCES = (
-    "Without `all_instances`, a phrase gets one box even where its object is absent. With it, a "
-    "phrase gets {} at most, and at the default threshold an object goes to only one phrase."
+    " With `all_instances`, it gets {} at most in the photo or in each of its tiles, and at the "
+    "default threshold phrases that exclude each other do not share an object."
 )
 
 
@@ -74,7 +76,7 @@ def _has_tiles(training: Training | None) -> bool:
 
 
 def _answer(folder: Path, photo: Image.Image, phrases: list[str] | None) -> tuple[Grounded, None]:
-    ground = Grounder.load(folder, "cpu", tiles=_has_tiles(Training.read(folder)))
+    ground = Grounder.load(folder, "cpu", tiles=_has_tiles(Training.read(folder)) or None)
     if not (phrases or ground.classes):
         logger.warning("the model has no classes. --sample-phrase says what the sample shows.")
         phrases = NEUTRAL_PHRASES
@@ -85,29 +87,52 @@ def _answer(folder: Path, photo: Image.Image, phrases: list[str] | None) -> tupl
 
 def _abilities(config: Settings, processor: Settings) -> dict[str, str]:
     settings = processor["image_processor"]
+    best = BEST_BOX.format(own) if (own := settings.get("threshold")) else BEST_GUESS
     if (threshold := settings.get("instance_threshold")) is None:
-        return {"options": "", "instances": ONE_BOX}
+        return {"options": "", "instances": best + ONE_BOX}
     sizes, most = settings["image_sizes"], config["num_candidates"]
     options = (
         f" With phrases, add `all_instances=True` for every instance. Instances that score under "
         f"{threshold:g} are left out, and `threshold=` changes that. Add `size=` for an input of "
         f"{min(sizes)} to {max(sizes)} pixels."
     )
-    return {"options": options, "instances": INSTANCES.format(most)}
+    return {"options": options, "instances": best + INSTANCES.format(most)}
 
 
 def _results(results: Sequence[Result]) -> str:
-    one_box = [result for result in results if isinstance(result, AccuracyResult)]
-    detection = [result for result in results if isinstance(result, DetectionResult)]
-    parts = [_accuracies(one_box)] if one_box else []
-    parts += [_precisions(detection)] if detection else []
-    return paragraphs(*parts)
+    tables: dict[type, Callable[[Any], str]] = {
+        AccuracyResult: _accuracies,
+        SetResult: _sets,
+        DetectionResult: _precisions,
+    }
+    groups = {kind: [each for each in results if isinstance(each, kind)] for kind in tables}
+    return paragraphs(*(tables[kind](own) for kind, own in groups.items() if own))
 
 
 def _precisions(results: Sequence[DetectionResult]) -> str:
-    rows = [[result.description, result.ap, result.ap50] for result in results]
     note = "`paml evaluate --all` measured COCO's average precision, in percent, on these weights."
-    return paragraphs(table(["Data", "AP", "AP50"], rows), note)
+    if any(result.f1 is not None for result in results):
+        note += " F1, precision and recall are at the default threshold and an IoU of 0.5."
+    return paragraphs(_metric_table(results), note)
+
+
+def _sets(results: Sequence[SetResult]) -> str:
+    note = (
+        "`paml evaluate --all` measured these as gRefCOCO does, at the default threshold: the "
+        "percentage of phrases with just the right boxes, of those with no target that get no box "
+        "(N-acc), and of the others that get any (T-acc)."
+    )
+    return paragraphs(_metric_table(results), note)
+
+
+def _metric_table(results: Sequence[Result]) -> str:
+    measured = [{name: value for _, name, value in result.metrics()} for result in results]
+    names = [name for name in results[0].METRICS.values() if any(name in own for own in measured)]
+    rows = [
+        [result.description, *(own.get(name, "-") for name in names)]
+        for result, own in zip(results, measured, strict=True)
+    ]
+    return table(["Data", *names], rows)
 
 
 def _accuracies(results: Sequence[AccuracyResult]) -> str:

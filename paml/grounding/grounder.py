@@ -2,40 +2,31 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from ..core.batching import batched
 from ..core.downloads import is_base_int8, locate
 from ..core.errors import PamlError
-from ..processing.photos import load_photo
+from ..processing import phrase_lists
 from ..processing.phrases import Grounded, per_photo
 from ..processing.resize_and_pad import ResizeAndPad
-from ..processing.suppression import choose_threshold, keep
+from ..processing.suppression import Prediction, choose_threshold
+from ..processing.tiled_inference import answer
+from ..processing.tiles import Crops, Window, crop
 from . import PRECISIONS
-from .backend import ANSWERS, CANDIDATES, Backend, Prediction
+from .backend import Backend
 from .onnx.format import is_onnx
-from .tiles import Window, merge_answers, merge_candidates, place, windows_of
-
-SURE = 0.5  # the score at which the whole photo's box stands, for a model with no threshold
 
 
 class Wanted(NamedTuple):
     threshold: float = 0.0
     all_instances: bool = False
-
-
-@dataclass(frozen=True)
-class Crops:
-    """A photo's windows at the model's size, which take little memory however large it was."""
-
-    windows: list[Window]
-    photos: list[Image.Image]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +35,8 @@ class EncodedPhoto:
 
     grounder: "Grounder"
     features: Any
-    windows: list[Window]
+    crops: Crops
+    crowd_features: dict[tuple[Window, ...], Any] = field(default_factory=dict)
 
 
 class Grounder:
@@ -55,7 +47,7 @@ class Grounder:
         backend: Backend,
         name: str = "the model",
         size: int | None = None,
-        tiles: bool = False,
+        tiles: bool | None = None,
     ) -> None:
         self.backend, self.name, self.tiles = backend, name, tiles
         self.device, self.precision = backend.device, backend.precision
@@ -69,13 +61,14 @@ class Grounder:
         device: str | None = None,
         precision: str = "fp32",
         size: int | None = None,
-        tiles: bool = False,
+        tiles: bool | None = None,
     ) -> "Grounder":
         """Load a folder, a Hub id or a built-in name, which by default is base.
 
         precision: fp32, bf16, fp16, or auto for the fastest that the hardware has.
         size: the pixels along the model's input. Larger is slower, and finds smaller things.
-        tiles: also look at overlapping parts of each photo, for yet smaller things.
+        tiles: also look at overlapping parts of each photo, for yet smaller things. By
+            default only a strip or a crowd gets them, and with False no photo does.
         """
         if precision not in PRECISIONS:
             raise PamlError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
@@ -111,37 +104,38 @@ class Grounder:
         """What the model was taught to detect. A general model has none."""
         return list(self.backend.classes)
 
+    @property
+    def has_instances(self) -> bool:
+        return self.resize_and_pad.instance_threshold is not None
+
     def __call__(
         self,
         photo: Any,
         phrases: Sequence[str] | None = None,
         threshold: float | None = None,
         all_instances: bool = False,
+        split_lists: bool = True,
     ) -> Grounded:
         """Return `{"phrase", "box", "score"}` for each phrase whose score reaches `threshold`.
 
-        With `all_instances`, a phrase has a row for each instance, best first, and `threshold`
-        defaults to the model's own. With no phrases, it gives every instance of its `classes`.
+        threshold: by default the model's own, so that an absent object gets no row. With 0,
+            every phrase gets its best guess.
+        all_instances: a phrase has a row for each instance, best first. With no phrases, it gives
+            every instance of its `classes`.
+        split_lists: "flag, helmet, woman" is three phrases. Turn it off for rows of data.
         """
-        phrases, all_instances = self.choose_phrases(phrases, all_instances)
-        return next(self.each([(photo, phrases)], 1, threshold, all_instances))
+        if phrases is None:
+            phrases, all_instances = self.choose_phrases(None), True
+        return next(self.each([(photo, phrases)], 1, threshold, all_instances, split_lists))
 
     def encode(self, photo: Any) -> EncodedPhoto:
         """Do a photo's share of the work now, so that later phrases cost only their own."""
         crops = self.crop(photo)
-        return EncodedPhoto(self, self.backend.encode(crops.photos), crops.windows)
+        return EncodedPhoto(self, self.backend.encode(crops.photos), crops)
 
     def crop(self, photo: Any) -> Crops:
         """Decode and shrink a photo, as a loader's thread may. The result stands in for it."""
-        if isinstance(photo, Crops):
-            return photo
-        if not self.tiles:
-            fitted, (height, width) = self.resize_and_pad.load(photo)
-            return Crops([(0, 0, width, height)], [fitted])
-        photo = load_photo(photo)
-        windows = windows_of(photo.width, photo.height, self.tiles)
-        parts = photo, *map(photo.crop, windows[1:])
-        return Crops(windows, list(map(self.resize_and_pad.resize, parts)))
+        return photo if isinstance(photo, Crops) else crop(self.resize_and_pad, photo, self.tiles)
 
     def each(
         self,
@@ -149,12 +143,15 @@ class Grounder:
         batch_size: int = 8,
         threshold: float | None = None,
         all_instances: bool = False,
+        split_lists: bool = True,
     ) -> Iterator[Grounded]:
         """Ground pairs of a photo and its phrases, `batch_size` photos at a time."""
         wanted = Wanted(self.choose_threshold(threshold, all_instances), all_instances)
         for batch in batched(items, batch_size):
             photos, phrases = map(list, zip(*batch, strict=True))
-            yield from self._ground_batch(photos, per_photo(phrases, len(photos)), wanted)
+            asked = per_photo(phrases, len(photos))
+            asked = list(map(self.choose_phrases, asked)) if split_lists else asked
+            yield from self._ground_batch(photos, asked, wanted)
 
     def inspect(
         self, photo: Any, phrases: list[str], **outputs_wanted: bool
@@ -163,10 +160,7 @@ class Grounder:
 
         outputs_wanted: such as `output_attentions`.
         """
-        encoded = self._encoded(photo)
-        [found], outputs = self._ground(
-            encoded.features, [encoded.windows], [phrases], Wanted(), **outputs_wanted
-        )
+        [found], outputs = self._ground([self._encoded(photo)], [phrases], Wanted(), outputs_wanted)
         return found, outputs
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]:
@@ -175,22 +169,20 @@ class Grounder:
     def identify(self) -> tuple[str, Any]:
         """Return a digest of the weights, and the settings that also decide the boxes."""
         digest, settings = self.backend.identify()
-        return digest, [settings, "tiles"] if self.tiles else settings
+        if self.tiles is not None:
+            settings = [settings, "tiles" if self.tiles else "no tiles"]
+        return digest, settings
 
-    def choose_phrases(
-        self, phrases: Sequence[str] | None, all_instances: bool
-    ) -> tuple[Sequence[str], bool]:
-        """With None, every instance of the model's own classes."""
-        if phrases is None and not self.classes:
+    def choose_phrases(self, typed: Sequence[str] | None) -> list[str]:
+        """With a typed list's items in its place, or with None the model's own classes."""
+        if typed is None and not self.classes:
             raise PamlError(f"{self.name} has no classes of its own. Say what to look for.")
-        return (self.classes, True) if phrases is None else (phrases, all_instances)
+        return self.classes if typed is None else phrase_lists.split_lists(typed, self.classes)
 
     def choose_threshold(self, threshold: float | None, all_instances: bool) -> float:
         """The threshold that a call would use. It refuses instances of a model that has none."""
         with self._naming_faults():
-            return choose_threshold(
-                threshold, all_instances, self.resize_and_pad.instance_threshold
-            )
+            return choose_threshold(threshold, all_instances, self.resize_and_pad)
 
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
@@ -211,43 +203,39 @@ class Grounder:
     ) -> list[Grounded]:
         if not any(phrases):
             raise PamlError("there is no phrase to ground")
-        if self.tiles or not all(phrases) or any(isinstance(p, EncodedPhoto) for p in photos):
+        photos = [each if isinstance(each, EncodedPhoto) else self.crop(each) for each in photos]
+        if not all(phrases) or any(isinstance(p, EncodedPhoto) or p.windows[1:] for p in photos):
             return [
-                self._ground(each.features, [each.windows], [asked], wanted)[0][0] if asked else []
+                self._ground([each], [asked], wanted, {})[0][0] if asked else []
                 for each, asked in zip(map(self._encoded, photos), phrases, strict=True)
             ]
-        crops = list(map(self.crop, photos))
-        features = self.backend.encode([each.photos[0] for each in crops])
-        return self._ground(features, [each.windows for each in crops], phrases, wanted)[0]
+        features = self.backend.encode([crops.photos[0] for crops in photos])
+        encoded = [EncodedPhoto(self, features, crops) for crops in photos]
+        return self._ground(encoded, phrases, wanted, {})[0]
 
     def _ground(
         self,
-        features: Any,
-        windows: list[list[Window]],
+        photos: list[EncodedPhoto],
         phrases: list[list[str]],
         wanted: Wanted,
-        **outputs_wanted: bool,
+        outputs_wanted: dict[str, bool],
     ) -> tuple[list[Grounded], Any]:
-        """`features` are those of each photo's `windows` in turn."""
-        photos = list(zip(windows, phrases, strict=True))
-        asked = [group for own, group in photos for _ in own]
-        names = CANDIDATES if wanted.all_instances else ANSWERS
-        predictions, outputs = self.backend.ground(features, asked, names, **outputs_wanted)
-        if not all(np.isfinite(array).all() for each in predictions for array in each):
+        """The photos share their `features`, which are those of each one's windows in turn."""
+        pairs = list(zip(photos, phrases, strict=True))
+        asked = [group for photo, group in pairs for _ in photo.crops.windows]
+        predictions, outputs = self.backend.ground(photos[0].features, asked, **outputs_wanted)
+        if not all(np.isfinite(array).all() for each in predictions for array in each.values()):
             raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
-        left = iter(predictions)
-        found = [self._rows(list(islice(left, len(own))), own, g, wanted) for own, g in photos]
+        left, found = iter(predictions), []
+        for photo, group in pairs:
+            own = list(islice(left, len(photo.crops.windows)))
+            predict = partial(self._on_tiles, photo, group)
+            found.append(answer(self.resize_and_pad, photo.crops, own, predict, group, *wanted))
         return found, outputs
 
-    def _rows(
-        self, found: list[Prediction], windows: list[Window], phrases: list[str], wanted: Wanted
-    ) -> Grounded:
-        fit = self.resize_and_pad
-        placed = [place(fit, *own, window) for own, window in zip(found, windows, strict=True)]
-        if wanted.all_instances:
-            merged = merge_candidates(placed, windows)
-        else:
-            merged = merge_answers(placed, windows, fit.instance_threshold or SURE)
-        kept = keep(*merged, *wanted, fit.instance_threshold)
-        rows = zip(*(column.tolist() for column in kept), strict=True)
-        return [{"phrase": phrases[n], "box": box, "score": score} for n, box, score in rows]
+    def _on_tiles(
+        self, photo: EncodedPhoto, phrases: list[str], tiles: list[Window]
+    ) -> list[Prediction]:
+        if (key := tuple(tiles)) not in (kept := photo.crowd_features):
+            kept[key] = self.backend.encode(photo.crops.cut(self.resize_and_pad, tiles))
+        return self.backend.ground(kept[key], [phrases] * len(tiles))[0]

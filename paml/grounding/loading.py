@@ -21,6 +21,13 @@ class GroundingLoader(Loader[PamlModel, PamlProcessor]):
     processor_class = PamlProcessor
     processor_settings = ("max_length", "add_separator")
 
+    def load(
+        self, name: str | Path | None = None, label: str = ""
+    ) -> tuple[PamlModel, PamlProcessor]:
+        model, processor = super().load(name, label)
+        processor.classes = model.config.classes or ()
+        return model, processor
+
     def read_config(self, folder: Path) -> Any:
         if is_onnx(folder):
             raise ValueError(

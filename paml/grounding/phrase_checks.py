@@ -19,7 +19,5 @@ def check_phrases(sources: Mapping[str, str], tokenize: Callable[[list[str]], ob
         except PhraseError as error:
             raise PamlError(f"{sources[error.phrase]}: the phrase {error.cause}") from None
     if notes:
-        logger.warning(
-            "%d phrases are too long, unknown or several in one; %s", len(notes), notes[0].message
-        )
+        logger.warning("%d phrases are too long or unknown; %s", len(notes), notes[0].message)
         warnings.filterwarnings("ignore", category=PhraseWarning)

@@ -10,9 +10,9 @@ MOVED = "boxes move by {:.2f} pixels"
 
 def installed(model: Any, processor: Any, photo: str) -> list[list[float]]:
     outputs = model(**processor([photo], [PHRASES]))
-    return processor.post_process_grounded_object_detection(outputs)[0]["boxes"].tolist()
+    return processor.post_process_grounded_object_detection(outputs, 0)[0]["boxes"].tolist()
 
 
 def exported(folder: str, photo: str) -> list[list[float]]:
     ground = pipeline("visual-grounding", model=folder, device="cpu", trust_remote_code=True)
-    return [row["box"] for row in ground(photo, phrases=PHRASES)]
+    return [row["box"] for row in ground(photo, phrases=PHRASES, threshold=0)]

@@ -1,4 +1,4 @@
-"""What evaluating a grounding model gives: accuracy of one box a phrase, or average precision."""
+"""What evaluating a grounding model gives: accuracy of one box or of sets, or average precision."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -54,18 +54,63 @@ class AccuracyResult(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SetResult(Result):
+    """gRefCOCO's metrics, in percent, of every instance that reaches `threshold`.
+
+    count: the phrases, of which `no_target` refer to nothing.
+    set_precision: phrases that get a box for each target, and no other.
+    no_target_accuracy: of the phrases with no target, those that get no box.
+    target_accuracy: of the other phrases, those that get any box.
+    """
+
+    METRICS: ClassVar = {
+        "set_precision": "Precision@(F1=1, IoU>=0.5)",
+        "no_target_accuracy": "N-acc",
+        "target_accuracy": "T-acc",
+    }
+
+    photos: int
+    no_target: int
+    threshold: float
+    set_precision: float
+    no_target_accuracy: float | None
+    target_accuracy: float | None
+
+    def report(self) -> str:
+        notes = (
+            f"just the right boxes, at a score of {self.threshold:g}",
+            f"no box, of {plural(self.no_target, 'phrase')} with no target",
+            f"any box, of {plural(self.count - self.no_target, 'phrase')} with a target",
+        )
+        pairs = zip(self.METRICS.items(), notes, strict=True)
+        rows = [(name, _percent(getattr(self, key)), note) for (key, name), note in pairs]
+        return "\n".join([self.description, *align(rows, "<><")])
+
+
+@dataclass(frozen=True, kw_only=True)
 class DetectionResult(Result):
     """count: the true boxes.
     ap, ap50: COCO's average precision in percent, over the IoUs from 0.5 to 0.95, and at 0.5.
     per_class: `ap`, `ap50` and `count` by the class's name.
+    f1, precision, recall: in percent, of all boxes that reach `threshold`, at an IoU of 0.5.
     """
 
-    METRICS: ClassVar = {"ap": "AP", "ap50": "AP50"}
+    METRICS: ClassVar = {
+        "ap": "AP",
+        "ap50": "AP50",
+        "f1": "F1",
+        "precision": "Precision",
+        "recall": "Recall",
+    }
 
     photos: int
     ap: float
     ap50: float
     per_class: dict[str, dict[str, Any]]
+    threshold: float | None = None
+    f1: float | None = None
+    precision: float | None = None
+    recall: float | None = None
 
     def report(self) -> str:
         rows = [
@@ -73,10 +118,13 @@ class DetectionResult(Result):
             for name, own in [*self.per_class.items(), ("All classes", vars(self))]
         ]
         table = align([("Class", "Boxes", "AP", "AP50"), *rows], "<>>>")
+        if self.threshold is not None:
+            shares = (f"{name} {value:.2f}" for _, name, value in self.metrics()[2:])
+            table.append(f"At a score of {self.threshold:g}: {', '.join(shares)}")
         return "\n".join([self.description, *table])
 
 
-RESULT_TYPES = AccuracyResult, DetectionResult
+RESULT_TYPES = AccuracyResult, SetResult, DetectionResult
 
 
 def _percent(value: float | None) -> str:

@@ -17,10 +17,11 @@ from ..core.batching import batched
 from ..core.digests import settings_of, weights_digest
 from ..core.errors import PamlError
 from ..core.models import choose_device
+from ..processing.image_processing_paml import by_photo
 from ..processing.phrases import pad
 from ..processing.processing_paml import PamlProcessor
 from ..processing.resize_and_pad import ResizeAndPad
-from .backend import Prediction
+from ..processing.suppression import Prediction
 from .loading import load_model
 from .phrase_cache import MOST_PHRASES, PhraseCache, Tokens
 
@@ -58,13 +59,9 @@ class TorchBackend:
 
     @torch.inference_mode()
     def ground(
-        self,
-        features: Any,
-        phrases: list[list[str]],
-        names: list[str],
-        **outputs_wanted: bool,
+        self, features: Any, phrases: list[list[str]], **outputs_wanted: bool
     ) -> tuple[list[Prediction], Any]:
-        inputs = self.processor(text=phrases)
+        inputs = BatchFeature(self.processor.encode_phrases(phrases))
         rows = zip(inputs["input_ids"], inputs["attention_mask"], strict=True)
         tokens = [ids[mask.bool()].tolist() for ids, mask in rows]
         inputs = inputs.to(self.model.device)
@@ -73,8 +70,7 @@ class TorchBackend:
             outputs = self.model(
                 **inputs, phrase_features=words, encoded_photos=features, **outputs_wanted
             )
-        boxes, scores = (outputs[n].cpu().float().split(list(map(len, phrases))) for n in names)
-        return [(b.numpy(), s.numpy()) for b, s in zip(boxes, scores, strict=True)], outputs
+        return by_photo(outputs, len(phrases)), outputs
 
     def _embed(self, phrases: list[Tokens]) -> Iterator[Tensor]:
         for chunk in batched(map(list, phrases), PHRASES_AT_ONCE):

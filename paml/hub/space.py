@@ -35,7 +35,7 @@ serve({role}=Path(__file__).with_name("model"), host=host)
 """
 TEXT = """# PAML
 
-Choose a photo and say what to look for, and each phrase gets a bounding box. The demo can also
+Choose a photo and say what to look for, and what is there gets a bounding box. The demo can also
 caption the photo, and `gradio_client` can call its `/ground` endpoint. `model/README.md` is the
 card of the {kind}; the other model is the one that PAML ships.
 

@@ -50,7 +50,8 @@ def test_misses_duplicates_crowds_and_empty_photos_count_as_in_coco(truth):
         (photo, "dog", RIGHT, 0.6),
         (photo, "cat", [0, 0, 40, 29], 0.5),  # an IoU of 0.725 passes 5 of the 10 thresholds
     ]
-    result = Detections(truth, found).result
+    result = Detections(truth, found, threshold=0.55).result
+    assert (result.precision, result.recall, result.f1) == (50, 66.67, 57.14)
     dog = round((51 * 1 + 50 * 2 / 4) / 101 * 100, 2)  # the precision at each of 101 recalls
     assert result.per_class == {
         "cat": {"ap": 50.0, "ap50": 100.0, "count": 1},
@@ -61,8 +62,8 @@ def test_misses_duplicates_crowds_and_empty_photos_count_as_in_coco(truth):
 
 
 def test_no_detection_scores_zero(truth):
-    result = Detections(truth, []).result
-    assert (result.ap, result.ap50) == (0, 0)
+    result = Detections(truth, [], threshold=0.5).result
+    assert (result.ap, result.ap50, result.f1, result.precision) == (0, 0, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -112,15 +113,17 @@ def test_the_command_prints_stores_and_saves_the_same(paml, tiny_base_folder, tm
     figures = json.loads(out)
     assert status == 0 and "warning" not in err and 0 < figures["ap"] < figures["ap50"] < 100
     table = paml(*command, "--all", "--batch-size", 1)[1].splitlines()
-    assert table[-1].split()[-3:] == ["24", f"{figures['ap']:.2f}", f"{figures['ap50']:.2f}"]
-    assert [line.split()[0] for line in table[2:-1]] == list(figures["per_class"])
+    assert table[-2].split()[-3:] == ["24", f"{figures['ap']:.2f}", f"{figures['ap50']:.2f}"]
+    assert [line.split()[0] for line in table[2:-2]] == list(figures["per_class"])
+    assert f"F1 {figures['f1']:.2f}" in table[-1]
     assert "whose own size is another" in paml(*command, "--all", "--size", 48)[2]
 
     rows = map(json.loads, saved.read_text().splitlines())
     found = [
         (str(data.with_name(r["image"])), r["phrase"], r["box_xyxy"], r["score"]) for r in rows
     ]
-    again = Detections(load_detection_truth(data, None, ReadOptions()), found).result
+    truth = load_detection_truth(data, None, ReadOptions())
+    again = Detections(truth, found, threshold=figures["threshold"]).result
     one_box, stored = read_results(model, weights_digest(load_model(model)[0]), RESULT_TYPES)
     assert isinstance(one_box, AccuracyResult) and stored == again == DetectionResult(**figures)
 
@@ -141,5 +144,5 @@ def test_results_of_format_2_are_read():
 
 def test_referring_expressions_are_not_classes(paml, tiny_base_folder, shared_data):
     data = shared_data / "refcoco" / "unc" / "unc_val.pth"
-    status, _, err = paml("evaluate", "--all", "--data", data, "--model", tiny_base_folder)
+    status, _, err = paml("evaluate", "--metric", "ap", "--data", data, "--model", tiny_base_folder)
     assert status == 1 and "its phrases are not classes" in err

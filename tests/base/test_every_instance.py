@@ -19,9 +19,13 @@ from transformers import (
     pipeline,
 )
 
+from modeling_paml.candidate_model import CandidateModel
+from modeling_paml.modeling_paml import PamlOutput
 from paml import Grounder, PamlError, load_corpus
+from paml.core.models import save_model
 from paml.grounding.evaluation.overlap import box_ious
 from paml.grounding.onnx.export import export_onnx
+from paml.processing.pipeline_paml import VisualGroundingPipeline
 from paml.processing.suppression import find_instances
 from support import ROOT, near, squares
 
@@ -52,6 +56,46 @@ def test_duplicates_go_and_labels_compete():
     weaker = find_instances(boxes.astype(float), scores, 0.1, demotion=0.25)
     assert weaker.labels.tolist() == [0, 0, 1, 2] and weaker.scores[1] == 0.6 * 0.25
     assert weaker.boxes_xyxy[1].tolist() == animal
+
+
+def test_a_kind_does_not_compete_with_what_it_is_a_kind_of():
+    kinds = np.zeros((4, 2, 2, 3))  # a bus, a dog, an animal and a raccoon
+    kinds[[1, 3], 1, 0, 0] = kinds[2, 1, 1, 0] = 1
+    boxes = np.tile([0.0, 0, 9, 9], (4, 1, 1))
+    for scores, labels in ([0.1, 0.7, 0.9, 0.8], [2, 3]), ([0.1, 0.9, 0.6, 0.8], [1, 2]):
+        assert find_instances(boxes, np.c_[scores], 0.5, 0.5, kinds).labels.tolist() == labels
+        assert len(find_instances(boxes, np.c_[scores], 0.5, 0.5).labels) == 1
+
+
+def test_kinds_reach_every_way_in(tiny_base_folder, tmp_path, monkeypatch):
+    ground, twice, plain = (
+        Grounder.load(tiny_base_folder, "cpu"),
+        ["dog", "Dog"],
+        CandidateModel.ground,
+    )
+
+    def with_kinds(model, *arguments):
+        found = plain(model, *arguments)
+        ones = torch.ones_like(found.scores)
+        kinds = ones[:, None, None, None] * torch.ones(3, 2, 4)
+        return PamlOutput(**{**found, "kind_embeddings": kinds, "is_plain": ones})
+
+    monkeypatch.setattr(CandidateModel, "ground", with_kinds)
+    expected = ground(PHOTO, twice, 0, True)
+    first, second = ([row["score"] for row in expected if row["phrase"] == each] for each in twice)
+    assert first == pytest.approx(second) and first
+    grounding = VisualGroundingPipeline(ground.model, processor=ground.processor, device="cpu")
+    assert grounding(PHOTO, twice, threshold=0, all_instances=True) == near(expected, 1e-3)
+    outputs = ground.model(**ground.processor(PHOTO, twice))
+    [result] = ground.processor.post_process_object_detection(outputs, 0)
+    assert result["scores"].tolist() == pytest.approx(first + second, abs=1e-4)
+
+    ground.resize_and_pad.threshold = 0.25
+    save_model(ground.model, ground.processor, tmp_path / "model")
+    export_onnx(tmp_path / "model", tmp_path / "onnx")
+    exported = Grounder.load(tmp_path / "onnx")
+    assert exported(PHOTO, twice, 0, True) == near(expected, 1e-2)
+    assert exported.choose_threshold(None, False) == 0.25
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -147,15 +191,12 @@ def test_the_stock_trainer_learns_from_several_boxes_a_phrase(tiny_base_folder, 
 def test_label_writes_every_instance_and_reads_it_back(paml, ground, photo, tmp_path, name):
     command = "label", photo.parent, *PHRASES, "--out", tmp_path / name, "--model", ground.name
     for threshold in (None, 0.0, 0.5):
-        assert (
-            paml(*command, "--all", *[] if threshold is None else ["--threshold", threshold])[0]
-            == 0
-        )
+        assert paml(*command, *[] if threshold is None else ["--threshold", threshold])[0] == 0
         expected = ground(PHOTO, PHRASES, threshold, all_instances=True)
         rows = load_corpus(tmp_path / name).rows.to_list()
         assert [row["phrase"] for row in rows] == [row["phrase"] for row in expected]
         assert [row["box"] for row in rows] == [pytest.approx(r["box"], abs=0.1) for r in expected]
-    assert "another choice of --all" in paml(*command)[2]
+    assert "another choice of --all or --best" in paml(*command, "--best")[2]
     assert "another model, size or" in paml(*command, "--all", "--size", 48)[2]
 
 

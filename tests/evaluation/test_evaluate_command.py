@@ -65,11 +65,11 @@ def grounded(monkeypatch):
     """The photos that reach the model. Ctrl-C comes at the fifth, the first time."""
     photos, each = [], Grounder.each
 
-    def spy(self, batch, *options):
+    def spy(self, batch, *options, **named):
         photos.extend(path for path, _ in batch)
         if len(photos) == 5:
             raise KeyboardInterrupt
-        return each(self, batch, *options)
+        return each(self, batch, *options, **named)
 
     monkeypatch.setattr(Grounder, "each", spy)
     return photos

@@ -131,11 +131,11 @@ def test_finished_splits_are_not_run_again(paml, corpora, trained_on, monkeypatc
     command = "reproduce", "--data", corpora, "--model", trained_on("referit")
     sizes, each = [], Grounder.each
 
-    def spy(self, batch, size, *options):
+    def spy(self, batch, size, *options, **named):
         sizes.append(size)
         if sizes == [2, 3, 4]:
             raise KeyboardInterrupt
-        return each(self, batch, size, *options)
+        return each(self, batch, size, *options, **named)
 
     monkeypatch.setattr(Grounder, "each", spy)
     assert [paml(*command)[0], paml(*command)[0]] == [130, 0]

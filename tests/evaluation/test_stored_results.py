@@ -67,7 +67,7 @@ def test_results_of_other_weights_are_refused_and_then_dropped(tmp_path, caplog)
         ('{"format_version": 1, "wei', "damaged"),
         ("[]", "damaged"),
         ('{"format_version": 1, "weights": "weights", "results": [{"count": 1}]}', "damaged"),
-        (json.dumps({"format_version": 3}), "newer"),
+        (json.dumps({"format_version": 4}), "newer"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_and_left_alone(tmp_path, text, message):
@@ -83,7 +83,7 @@ def test_an_old_file_is_read_and_written_again_in_the_newest_format(tmp_path):
     old = {"format_version": 1, "weights": "weights", "results": [asdict(WHOLE)]}
     path.write_text(json.dumps(old))
     assert stored(tmp_path, OWN) == [WHOLE, OWN]
-    assert json.loads(path.read_text())["format_version"] == 2
+    assert json.loads(path.read_text())["format_version"] == 3
 
 
 def test_a_wrong_value_is_named_with_its_cause(tmp_path):

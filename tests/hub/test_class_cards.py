@@ -84,7 +84,7 @@ def test_it_opens_with_the_classes_a_snippet_the_results_and_the_terms(model, ex
         "Terms of the data: **CC BY 4.0**",
         "## Base models",
     )
-    for unwanted in "the dog", "annotations.coco", "tiles", "![":
+    for unwanted in "the dog", "annotations.coco", "with tiles", "![":
         assert unwanted not in card.text
     assert card.text.count("```yaml") == 1 and card.data.base_model is None
 
@@ -133,7 +133,7 @@ def test_names_stay_text(model, export):
 def test_tiles_are_told_of(model, export):
     replace(RUN, recipe={"tiles": True}).write(model)
     text = export().text
-    assert "`Grounder.load(tiles=True)`" in text and "measured with `--tiles`" in text
+    assert "Pass `tiles=True`" in text and "measured with `--tiles`" in text
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from transformers import (
     AutoProcessor,
     Trainer,
     TrainingArguments,
+    ZeroShotObjectDetectionPipeline,
     pipeline,
 )
 
@@ -132,7 +133,8 @@ def test_pipeline_runs_a_batch_in_one_pass(grounding):
 
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_the_stock_zero_shot_pipeline(tiny_folder, ground, batch_size):
-    detect = pipeline("zero-shot-object-detection", model=tiny_folder, trust_remote_code=True)
+    options = {"pipeline_class": ZeroShotObjectDetectionPipeline, "trust_remote_code": True}
+    detect = pipeline("zero-shot-object-detection", model=tiny_folder, **options)
     found = detect(PHOTO, candidate_labels=PHRASES, threshold=0.0, batch_size=batch_size)
     found = {row["label"]: list(row["box"].values()) for row in found}
     for row in ground(PHOTO, PHRASES):

@@ -87,7 +87,7 @@ def test_arguments_that_disagree_are_refused(run):
 
 
 def test_names_from_ids_keep_their_punctuation(tiny_base_folder):
-    ground, phrases = Grounder.load(tiny_base_folder), ["t-shirt", "red, square!", "dog's"]
+    ground, phrases = Grounder.load(tiny_base_folder), ["t-shirt", "a red, square dog!", "dog's"]
     inputs = ground.processor(PHOTOS[0], phrases)
     post = ground.processor.post_process_grounded_object_detection
     [result] = post(ground.model(**inputs), inputs.input_ids, all_instances=False)

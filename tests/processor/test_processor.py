@@ -78,7 +78,7 @@ def test_a_rotated_photo_gives_the_upright_box_even_with_its_stored_size(ground,
 
 def test_a_mixed_batch_equals_each_photo_alone(ground):
     items = [
-        (PHOTO, ["the red square", "dog", "a blue square , the left ."]),
+        (PHOTO, ["the red square", "dog", "a blue square , left red ."]),
         (squares(5, (30, 120))[0], []),
         (squares(6, (30, 120))[0], ["green"]),
         (squares(7, (500, 40))[0], [f"the {'red ' * (n % 5)}dog" for n in range(70)]),
@@ -96,11 +96,6 @@ def test_a_mixed_batch_equals_each_photo_alone(ground):
 def test_case_and_spacing_change_only_the_label(ground):
     [plain], [typed] = ground(PHOTO, ["the red dog"]), ground(PHOTO, ["  The\tRED \u00a0dog\n"])
     assert typed == {**plain, "phrase": "  The\tRED \u00a0dog\n"}
-
-
-def test_punctuation_never_splits_a_phrase(ground):
-    with pytest.warns(UserWarning, match="read as one phrase"):
-        assert [row["phrase"] for row in ground(PHOTO, "a dog. red, left")] == ["a dog. red, left"]
 
 
 def test_a_typed_special_token_is_only_text():
@@ -168,9 +163,9 @@ def test_a_collated_batch_can_be_split_as_data_parallel_splits_it(folder, reques
     assert_close((3 * losses[0] + 2 * losses[1]) / 5, model(**batch).loss)
 
 
-def test_base_gives_a_low_score_to_what_is_not_there():
-    woman, *absent = Grounder.load(size=384)(example_photo(), ["the woman", "a zebra", "a pizza"])
-    assert woman["score"] > 0.5 and max(row["score"] for row in absent) < 0.2
+def test_base_gives_no_box_to_what_is_not_there():
+    found = Grounder.load(size=384)(example_photo(), ["the woman", "a zebra", "a pizza"])
+    assert [row["phrase"] for row in found] == ["the woman"]
 
 
 def test_the_separator_is_a_setting():

@@ -288,7 +288,7 @@ def test_a_turned_heic_is_upright_and_a_folder_of_them_is_labelled(paml, ground,
     phone = heic(tmp_path / "phone.HEIC", orientation=6)
     assert photo_size(phone) == PHOTO.size and load_photo(phone).tobytes() == PHOTO.tobytes()
     out = tmp_path / "labels.jsonl"
-    assert paml("label", tmp_path, "a dog", "--model", ground.name, "--out", out)[0] == 0
+    assert paml("label", tmp_path, "a dog", "--best", "--model", ground.name, "--out", out)[0] == 0
     [row], [expected] = load_corpus(out).rows, ground(PHOTO, ["a dog"])
     assert row["box"] == pytest.approx(expected["box"], abs=0.1)
 

@@ -180,7 +180,7 @@ def test_a_caption_that_ends_after_a_new_photo_is_dropped(visit, ground, server)
     finally:
         server.hold.unlink(missing_ok=True)
     threshold(page).fill("1")
-    expect(status(page)).to_have_value(re.compile("^Left out 1 of 1"))
+    expect(status(page)).to_have_value(re.compile("^Not found at a score of 1: "))
     expect(phrases(page)).to_have_value("my dog")
     expect(caption(page)).to_be_hidden()
 
@@ -278,7 +278,7 @@ def test_a_cleared_or_wild_threshold_breaks_nothing(visit, ground):
     ask(page, "a dog")
     for number in "", "-3":
         threshold(page).fill("7")
-        expect(status(page)).to_have_value(re.compile("^Left out 1 of 1, under 1:"))
+        expect(status(page)).to_have_value(re.compile("^Not found at a score of 1:"))
         threshold(page).fill(number)
         expect(result(page)).to_have_value(lines(ground(photo, ["a dog"])))
     expect(page.locator(".error")).to_have_count(0)
@@ -293,8 +293,8 @@ def test_a_phrase_that_is_left_out_is_named_in_view_and_has_no_map(visit, ground
     ask(page, weak["phrase"], strong["phrase"])
     expect(maps := page.locator("#maps img")).to_have_count(2)
     threshold(page).fill(f"{(weak['score'] + strong['score']) / 2:.6f}")
-    named = re.escape(f"{weak['phrase']} ({weak['score']:.2f})")
-    expect(status(page)).to_have_value(re.compile(f"^Left out 1 of 2, under .*: {named}$"))
+    named = re.escape(f'"{weak["phrase"]}" ({weak["score"]:.2f})')
+    expect(status(page)).to_have_value(re.compile(f"^Not found at a score of .*: {named}$"))
     expect_on_the_first_screen(page, page.locator("#picture img"))
     expect(maps).to_have_count(1)
     expect(maps).to_have_attribute("alt", strong["phrase"])

@@ -112,7 +112,7 @@ def check_python(grounder, supervision, auto, later, pipelines, dino, lora):
 
     check_lora_changed_only_its_targets()
     inputs = lora.processor(images="photo.jpg", text=["a helmet"], size=384)
-    [result] = lora.processor.post_process_grounded_object_detection(lora.model(**inputs))
+    [result] = lora.processor.post_process_grounded_object_detection(lora.model(**inputs), 0)
     assert_found(processed_rows(result, ["a helmet"]), "a helmet")
 
 

@@ -41,7 +41,7 @@ def test_base_finds_things_in_the_example_with_no_network(paml, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", refuse)
     monkeypatch.setattr(socket.socket, "sendall", refuse)
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    status, out, err = paml("ground", "example", *ASTRONAUT, "--json")
+    status, out, err = paml("ground", "example", *ASTRONAUT, "--json", "--threshold", 0)
     found = json.loads(out)
     assert (status, err) == (0, "")
     assert [list(row) for row in found] == [["phrase", "box", "score"]] * len(ASTRONAUT)
@@ -75,7 +75,7 @@ def test_base_meets_its_floor_and_its_stored_result(paml, shared_data):
 
 
 def test_small_keeps_the_fingerprint_that_its_label_runs_resume_by():
-    assert value_digest(Grounder.load("small").identify()).startswith("55fd4d3c226b82b15efe1dd0")
+    assert value_digest(Grounder.load("small").identify()).startswith("33903c21a1a3e2924b35ff1c")
 
 
 def test_out_draws_each_box_where_it_is_printed(paml, tiny_folder, photo, tmp_path):
@@ -94,7 +94,8 @@ def test_a_threshold_leaves_out_low_scores(paml, tiny_folder, photo):
     command = "ground", photo, "dog", "the red square", "--model", tiny_folder, "--json"
     low, high = sorted(json.loads(paml(*command)[1]), key=lambda row: row["score"])
     status, out, err = paml(*command, "--threshold", (low["score"] + high["score"]) / 2)
-    assert (status, json.loads(out)) == (0, [high]) and "1 of 2 scored under" in err
+    assert (status, json.loads(out)) == (0, [high]) and err.startswith("Not found at a score")
+    assert f'"{low["phrase"]}"' in err and f'"{high["phrase"]}"' not in err
 
 
 def test_a_long_phrase_gets_a_one_line_warning(paml, tiny_folder, photo):

@@ -23,7 +23,7 @@ def test_boxes_stay_within_3_percent_of_the_photo(request, name, size):
 
     def boxes(dtype):
         outputs = load(folder, dtype)(**inputs)
-        return processor.post_process_grounded_object_detection(outputs)[0]["boxes"]
+        return processor.post_process_grounded_object_detection(outputs, 0)[0]["boxes"]
 
     expected = boxes(torch.float32)
     for dtype in HALVES:

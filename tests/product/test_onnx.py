@@ -110,8 +110,10 @@ def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(small_int8, tmp
     phrases = ["the woman", "her hair", "an orange suit"]
     blocked = "torch=None, transformers=None, huggingface_hub=None, onnx=None"
     script = f"import sys; sys.modules.update({blocked}); import paml.__main__"
-    result = run_python("-c", script, "ground", photo, *phrases, "--model", small_int8, "--json")
-    expected = boxes(Grounder.load("small")(photo, phrases))
+    result = run_python(
+        "-c", script, "ground", photo, *phrases, "--model", small_int8, "--json", "--threshold", 0
+    )
+    expected = boxes(Grounder.load("small")(photo, phrases, 0))
     assert box_ious(boxes(json.loads(result.stdout)), expected, [512, 512]).min() > 0.8
     assert sum(file.stat().st_size for file in small_int8.iterdir()) < 80e6
 

@@ -23,14 +23,14 @@ for folder in (source, "saved-again"):
     model = AutoModel.from_pretrained(folder, trust_remote_code=True)
     processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
     inputs = processor(images=["photo.png"], text=[phrases], return_tensors="pt")
-    [result] = processor.post_process_grounded_object_detection(model(**inputs))
+    [result] = processor.post_process_grounded_object_detection(model(**inputs), 0)
     found.append(result["boxes"].tolist())
     if folder == source:
         model.save_pretrained("saved-again")
         processor.save_pretrained("saved-again")
 
 ground = pipeline("visual-grounding", model="saved-again", device="cpu", trust_remote_code=True)
-found.append([row["box"] for row in ground("photo.png", phrases=phrases)])
+found.append([row["box"] for row in ground("photo.png", phrases=phrases, threshold=0)])
 detect = pipeline("zero-shot-object-detection", model="saved-again", trust_remote_code=True)
 assert len(detect("photo.png", candidate_labels=phrases, threshold=0)) == 2
 print(json.dumps(found))
@@ -54,6 +54,8 @@ def test_it_loads_saves_and_loads_again_with_the_same_boxes(name, fixture, reque
 
     found = json.loads(result.stdout)
     for model in (exported, tmp_path / "saved-again"):
-        found.append([row["box"] for row in Grounder.load(model)(tmp_path / "photo.png", PHRASES)])
-    expected = [row["box"] for row in Grounder.load(name)(tmp_path / "photo.png", PHRASES)]
+        found.append(
+            [row["box"] for row in Grounder.load(model)(tmp_path / "photo.png", PHRASES, 0)]
+        )
+    expected = [row["box"] for row in Grounder.load(name)(tmp_path / "photo.png", PHRASES, 0)]
     assert found == [[pytest.approx(box, abs=0.01) for box in expected]] * 5

@@ -25,9 +25,9 @@ EXPECTED, BUILT_IN = (
 GROUNDERS = [name for name in EXPECTED if name != "captioner"]
 
 
-def assert_answers(ground, photo, expected, threshold=None, tolerance=2e-3):
+def assert_answers(ground, photo, expected, threshold=None, tolerance=2e-3, best=None):
     phrases = [row["phrase"] for row in expected["best"]]
-    assert ground(photo, phrases) == near(expected["best"], tolerance)
+    assert ground(photo, phrases, best) == near(expected["best"], tolerance)
     if "all" in expected:
         assert ground(photo, phrases, threshold, True) == near(expected["all"], tolerance)
 
@@ -70,7 +70,9 @@ def test_a_captioner_of_format_3_gives_its_captions_and_keeps_its_own_numbers():
 
 @pytest.mark.parametrize("name", ["base", "small"])
 def test_a_built_in_model_gives_its_boxes_and_scores(name):
-    assert_answers(Grounder.load(name, "cpu"), example_photo(), BUILT_IN[name], tolerance=0.02)
+    assert_answers(
+        Grounder.load(name, "cpu"), example_photo(), BUILT_IN[name], tolerance=0.02, best=0
+    )
 
 
 def test_the_built_in_captioner_gives_its_caption():
@@ -83,7 +85,7 @@ def test_results_still_belong_to_their_weights(name):
     [result] = read_results(RELEASE / name, digest, RESULT_TYPES)
     [stored] = json.loads((RELEASE / name / "results.json").read_text())["results"]
     assert [value for _, _, value in result.metrics()] == [
-        stored[key] for key in result.METRICS if stored[key] is not None
+        stored[key] for key in result.METRICS if stored.get(key) is not None
     ]
 
 
@@ -111,7 +113,10 @@ def test_a_labelling_job_knows_its_model_again(paml, name, tmp_path, monkeypatch
         shutil.copytree(RELEASE / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     out = f"labels/{name}.jsonl"
-    status, _, err = paml("label", "photos", "square", "--model", RELEASE / name, "--out", out)
+    command = "label", "photos", "square", "--model", RELEASE / name, "--out", out
+    if not name.startswith("grid"):  # it was begun when one box was the default
+        assert "another choice of --all or --best" in paml(*command)[2]
+    status, _, err = paml(*command, "--best")
     assert status == 0, err
     found, stored = (
         [json.loads(line) for line in (folder / out).read_text().splitlines()]

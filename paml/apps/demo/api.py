@@ -16,7 +16,7 @@ def add_api(models: Models) -> None:
         threshold: float | None = None,
         all_instances: bool = False,
     ) -> list[dict[str, Any]]:
-        """Return phrase, box and score for each phrase, or for each of its instances.
+        """Return phrase, box and score for each phrase that is found, or for its instances.
 
         A box is x0, y0, x1, y1 in the pixels of the upright photo.
         """

@@ -16,7 +16,8 @@ from ...core.progress import plural
 from ...grounding.grounder import EncodedPhoto, Grounder
 from ...processing.photos import load_photo
 from ...processing.phrases import Grounded, PhraseWarning
-from ..drawing import TILE, draw_found, format_found
+from ...processing.suppression import CrowdWarning
+from ..drawing import TILE, draw_found, format_found, format_missing
 from ..explain.maps import heat_map, relevance, shrunk, spread, stretched
 from .captions import Captions
 from .results import Result
@@ -55,10 +56,6 @@ class Models:
         self.ground, self.captions = ground, Captions(load_captioner)
         self._turn = threading.Lock()
 
-    @property
-    def has_instances(self) -> bool:
-        return self.ground.resize_and_pad.instance_threshold is not None
-
     def open(self, path: str, read: Callable[[Path], Any] = load_photo) -> Any:
         if not os.path.isfile(path):
             raise PamlError("This photo is no longer on the server. Choose it again.")
@@ -74,8 +71,8 @@ class Models:
     ) -> tuple[Grounded, list[str]]:
         """Return what `paml ground` would, and its warnings."""
         photo = self.open(path, self.ground.crop)
-        with self._grounding(phrases) as notes:
-            found = self.ground(photo, phrases, threshold, all_instances)
+        with self._grounding(phrases) as (phrases, notes):
+            found = self.ground(photo, phrases, threshold, all_instances, split_lists=False)
         return found, notes
 
     def view(
@@ -105,24 +102,24 @@ class Models:
     def _view(
         self, upload: Upload, phrases: list[str], threshold: float, all_instances: bool
     ) -> View:
-        with self._grounding(phrases) as notes:
+        with self._grounding(phrases) as (phrases, notes):
             answers, outputs = self.ground.inspect(upload.encoded, phrases)
             if all_instances:
-                found = self.ground(upload.encoded, phrases, threshold, True)
+                found = self.ground(upload.encoded, phrases, threshold, True, split_lists=False)
             else:
                 found = [row for row in answers if row["score"] >= threshold]
         answered = {row["phrase"] for row in found}
-        left_out = [
-            row["phrase"] if all_instances else f"{row['phrase']} ({row['score']:.2f})"
-            for row in answers
-            if row["phrase"] not in answered
-        ]
-        if left_out:
-            count = f"{len(left_out)} of {len(phrases)}"
-            notes.insert(0, f"Left out {count}, under {threshold:g}: {', '.join(left_out)}")
+        if missing := format_missing(phrases, found, threshold, [] if all_instances else answers):
+            notes.insert(0, missing)
+        # With the slider pulled down, a box that the model would not give unasked is a guess.
+        own_threshold = self.ground.choose_threshold(None, all_instances)
+        guesses = sum(row["score"] < own_threshold for row in found)
+        status = f"Found {plural(len(found) - guesses, 'box', 'es')}"
+        if guesses:
+            status += f", and {plural(guesses, 'guess', 'es')} under {own_threshold:g}"
 
-        maps = None
-        if (weights := relevance(self.ground, outputs)) is not None:
+        maps, is_whole = None, not upload.encoded.crops.windows[1:]  # tiles have no one map
+        if is_whole and (weights := relevance(self.ground, outputs)) is not None:
             small, fit = shrunk(upload.shown, TILE), self.ground.resize_and_pad
             # A map is stretched, so that of a phrase with no box would glow as much as any.
             maps = [
@@ -133,7 +130,7 @@ class Models:
         scale = upload.shown.width / upload.size[0]
         scaled = [row | {"box": [value * scale for value in row["box"]]} for row in found]
         return View(
-            "\n".join(notes) or f"Found {plural(len(found), 'box', 'es')}.",
+            "\n".join(notes) or f"{status}.",
             bool(notes),
             upload,
             draw_found(upload.shown, scaled),
@@ -143,15 +140,18 @@ class Models:
         )
 
     @contextmanager
-    def _grounding(self, phrases: list[str]) -> Iterator[list[str]]:
-        """A turn with the model. After it, the list holds the warnings about the phrases."""
-        if len(phrases) > MAX_PHRASES:
-            raise PamlError(f"That is {len(phrases)} phrases. The demo takes {MAX_PHRASES}.")
+    def _grounding(self, typed: list[str]) -> Iterator[tuple[list[str], list[str]]]:
+        """A turn with the model. Yield the phrases, and a list that then holds the warnings."""
         notes: list[str] = []
+        told = PhraseWarning, CrowdWarning
         with self._turn, warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", PhraseWarning)
-            yield notes
-        notes += dict.fromkeys(str(w.message) for w in caught if w.category is PhraseWarning)
+            for category in told:
+                warnings.simplefilter("always", category)
+            phrases = typed if len(typed) > MAX_PHRASES else self.ground.choose_phrases(typed)
+            if len(phrases) > MAX_PHRASES:
+                raise PamlError(f"That is {len(phrases)} phrases. The demo takes {MAX_PHRASES}.")
+            yield phrases, notes
+        notes += dict.fromkeys(str(w.message) for w in caught if w.category in told)
 
 
 def phrases_in(text: str | None) -> list[str]:

@@ -67,13 +67,15 @@ class Page:
                 max_lines=MAX_PHRASES,
                 html_attributes=gr.InputHTMLAttributes(autocapitalize="none"),
             )
+            has_instances = self.models.ground.has_instances
             self.switch = gr.Checkbox(
                 label="Every instance",
-                info=None if self.models.has_instances else "This model gives one box a phrase.",
-                interactive=self.models.has_instances,
+                info=None if has_instances else "This model gives one box a phrase.",
+                interactive=has_instances,
             )
+            own = self.models.ground.choose_threshold(None, False)
             self.threshold = gr.Slider(
-                0, 1, 0, step=0.01, label="Leave out scores under", buttons=[]
+                0, 1, own, step=0.01, label="Leave out scores under", buttons=[]
             )
         with gr.Column(elem_id="describe"):
             # Above its button, which on a phone may be at the foot of the screen.
@@ -179,7 +181,7 @@ class Page:
         return *chosen, with_phrases(text, PHRASES[:3])
 
     def _switch(self, all_instances: bool) -> tuple[bool, float]:
-        all_instances = all_instances and self.models.has_instances
+        all_instances = all_instances and self.models.ground.has_instances
         return all_instances, self.models.ground.choose_threshold(None, all_instances)
 
     def _describe(self, visit: Visit) -> Iterator[Any]:

@@ -19,8 +19,9 @@ from ...core.downloads import public_name
 from ...core.errors import PamlError, show
 from ...core.files import size_and_mtime
 from ...core.ranks import Ranks
-from ...grounding.grounder import Crops, Grounder
+from ...grounding.grounder import Grounder
 from ...processing.phrases import PhraseWarning
+from ...processing.tiles import Crops
 from .labels import Labels
 from .record import Done, Entry, Job, Progress
 from .writers import WRITERS
@@ -80,8 +81,8 @@ class Labeller:
     def add(self, decoded: Sequence[tuple[Entry, Crops | None]]) -> None:
         """Ground a batch, and record its boxes."""
         asked = [(photo, self.phrases) for _, photo in decoded if photo]
-        answers, entries = self.ground.each(asked, len(decoded), 0, self.all_instances), []
-        numbers = {phrase: number for number, phrase in enumerate(self.phrases)}
+        answers = self.ground.each(asked, len(decoded), 0, self.all_instances, split_lists=False)
+        numbers, entries = {phrase: number for number, phrase in enumerate(self.phrases)}, []
         for entry, photo in decoded:
             rows = next(answers) if photo else []
             found = [[*row["box"], round(row["score"], 6), numbers[row["phrase"]]] for row in rows]

@@ -28,7 +28,7 @@ FORMAT_VERSION = 3
 DIFFERENCES = {
     "phrases": "other phrases",
     "model": "another model, size or choice of --tiles",
-    "all_instances": "another choice of --all",
+    "all_instances": "another choice of --all or --best",
     "precision": "another precision",
     "folder": "another folder or video",
 }

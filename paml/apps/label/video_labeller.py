@@ -7,7 +7,7 @@ from pathlib import Path
 from ...core.batching import batched, prefetch
 from ...core.errors import PamlError
 from ...core.files import size_and_mtime
-from ...grounding.grounder import Crops
+from ...processing.tiles import Crops
 from .labeller import DECODING_THREADS, Labeller, Summary, log_resumed, progress_bar
 from .record import Done, Entry
 from .video import Frame, Video

@@ -44,7 +44,7 @@ class DetectionTruth:
     @classmethod
     def of(cls, corpus: Corpus, background: Sequence[dict[str, Any]] = ()) -> "DetectionTruth":
         if corpus.key != CUSTOM:
-            raise PamlError(f"{corpus.name}: its phrases are not classes. Leave out --all.")
+            raise PamlError(f"{corpus.name}: its phrases are not classes. Leave out --metric.")
         rows = corpus.rows.to_list()
         spellings: dict[str, str] = {}  # the model ignores case and spacing, so classes do too
         for row in (row for row in rows if row["box"]):
@@ -73,11 +73,18 @@ class DetectionTruth:
         return f"{title}{', a subset' * self.corpus.is_subset}: " + "{} of {} on {}".format(*counts)
 
 
+def has_classes(corpus: Corpus) -> bool:
+    """Where the format does not say, classes recur, and referring expressions mostly do not."""
+    phrases = list(map(plain_name, corpus.column("phrase")))
+    return corpus.key == CUSTOM and bool(corpus.classes or 2 * len(set(phrases)) <= len(phrases))
+
+
 def load_detection_truth(
-    data: str | Path, split: str | None, options: ReadOptions
+    data: str | Path, split: str | None, options: ReadOptions, corpus: Corpus | None = None
 ) -> DetectionTruth:
+    """corpus: that split, if it is read already."""
     split = choose_test_split(data, split, options)
-    corpus = load_corpus(data, split, options)
+    corpus = corpus or load_corpus(data, split, options)
     return DetectionTruth.of(
         corpus, load_background(data, split, options) if corpus.classes else ()
     )
@@ -85,20 +92,25 @@ def load_detection_truth(
 
 @dataclass(frozen=True)
 class Detections:
+    """threshold: the score at which F1, precision and recall are measured, if they are."""
+
     truth: DetectionTruth
     found: Sequence[Found]
     is_training_data: bool = False
+    threshold: float | None = None
 
     @cached_property
     def result(self) -> DetectionResult:
         truth, corpus, names = self.truth, self.truth.corpus, short_names(self.truth.photos)
-        precision = self._precision()
+        scorer = self._scored()
+        precision = scorer.eval["precision"][..., 0, 0]  # by IoU, recall and class
         counts = Counter(name for _, name, _ in truth.boxes)
         return DetectionResult(
             **result_fields(corpus, truth.describe(), self.is_training_data),
             count=len(truth.boxes),
             photos=len(truth.photos),
             **_metrics(precision),
+            **({} if self.threshold is None else _at_threshold(scorer, self.threshold)),
             per_class={
                 name: {**_metrics(precision[:, :, place]), "count": counts[name]}
                 for place, name in enumerate(truth.classes)
@@ -114,8 +126,7 @@ class Detections:
         )
         write_json_lines(path, records)
 
-    def _precision(self) -> np.ndarray:
-        """At each IoU and each recall, for each class."""
+    def _scored(self) -> COCOeval:
         truth = self.truth
         with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
             true = self._as_coco(truth.boxes, truth.crowds)
@@ -124,7 +135,7 @@ class Detections:
             scorer.params.areaRng, scorer.params.areaRngLbl = [[0, np.inf]], ["all"]
             scorer.evaluate()
             scorer.accumulate()
-        return np.asarray(scorer.eval["precision"][..., 0, 0])
+        return scorer
 
     def _as_coco(self, boxes: Sequence[Found], crowds: Sequence[Found] = ()) -> COCO:
         photos = {path: number for number, path in enumerate(self.truth.photos)}
@@ -155,6 +166,19 @@ def _metrics(precision: np.ndarray) -> dict[str, Any]:
     """The first IoU is 0.5."""
     means = {"ap": precision.mean(), "ap50": precision[0].mean()}
     return {name: round(100 * float(mean), 2) for name, mean in means.items()}
+
+
+def _at_threshold(scorer: COCOeval, threshold: float) -> dict[str, Any]:
+    """Over all classes together, at an IoU of 0.5."""
+    hits = kept = targets = 0
+    for each in filter(None, scorer.evalImgs):
+        counts = (np.array(each["dtScores"]) >= threshold) & ~each["dtIgnore"][0].astype(bool)
+        hits += int((counts & (each["dtMatches"][0] > 0)).sum())
+        kept += int(counts.sum())
+        targets += int((each["gtIgnore"] == 0).sum())
+    totals = {"f1": (kept + targets) / 2, "precision": kept, "recall": targets}
+    percents = {name: round(100 * hits / (total or 1), 2) for name, total in totals.items()}
+    return percents | {"threshold": threshold}
 
 
 def plain_name(phrase: str) -> str:

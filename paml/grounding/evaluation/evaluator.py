@@ -14,13 +14,15 @@ from ...core.progress import plural
 from ...core.provenance import CUSTOM
 from ...core.ranks import Ranks
 from ...core.results import Result
-from ...data.held_out import check_for_training_data
+from ...data import Corpus, load_corpus
+from ...data.held_out import check_for_training_data, choose_test_split
 from ..grounder import Grounder
 from ..phrase_checks import check_phrases
 from ..results import RESULT_TYPES
-from .detection import Detections, DetectionTruth, load_detection_truth
+from .detection import Detections, DetectionTruth, has_classes, load_detection_truth
 from .prediction_files import read_predictions
 from .scoring import Box, BoxAnswers
+from .sets import SetAnswers, target_sets
 from .targets import Targets, load_targets
 
 logger = logging.getLogger(__name__)
@@ -37,8 +39,18 @@ def evaluate(job: EvaluationJob) -> Evaluation:
     if job.all_instances:
         if job.misses or job.predictions:
             raise PamlError("--misses and --predictions are for one box a phrase. Leave out --all.")
-        truth = load_detection_truth(job.data, job.split, job.read_options)
-        job.claim.protect_inputs([*truth.corpus.files, *truth.photos])
+        split = choose_test_split(job.data, job.split, job.read_options)
+        corpus = load_corpus(job.data, split, job.read_options)
+        metric = job.metric or ("ap" if has_classes(corpus) else "sets")
+        if not job.metric and corpus.key == CUSTOM and not corpus.classes:
+            kind = "classes" if metric == "ap" else "referring expressions"
+            logger.info("Its phrases look like %s. --metric chooses.", kind)
+        if metric == "sets":
+            job.claim.protect_inputs([*corpus.files, *corpus.photos])
+            evaluator = make_evaluator()
+            return Evaluation(evaluator.find_sets(corpus), evaluator)
+        truth = load_detection_truth(job.data, split, job.read_options, corpus)
+        job.claim.protect_inputs([*corpus.files, *truth.photos])
         evaluator = make_evaluator()
         return Evaluation(evaluator.detect(truth), evaluator)
 
@@ -62,7 +74,7 @@ class Evaluator(Runner):
         journal: Journal,
         precision: str = "fp32",
         size: int | None = None,
-        tiles: bool = False,
+        tiles: bool | None = None,
     ) -> None:
         super().__init__(model, batch_size, ranks, journal)
         self.grounder = grounder = Grounder.load(model, ranks.device, precision, size, tiles)
@@ -73,55 +85,84 @@ class Evaluator(Runner):
     def evaluate(self, targets: Targets) -> BoxAnswers:
         """Every process must call this, and each gets the whole evaluation."""
         is_training_data = check_for_training_data(self.training, targets.corpus)
-        self._check_phrases(targets)
+        self._check_phrases(targets.phrases, targets.sources)
         count, device = self.ranks.count, self.grounder.device
         shared = f", shared among {count} processes" if count > 1 else ""
         logger.info("Grounding %s on %s%s", plural(len(targets), "phrase"), device, shared)
 
         questions = list(zip(targets.paths, targets.phrases, strict=True))
-        phrases: dict[str, list[str]] = defaultdict(list)
-        for path, phrase in dict.fromkeys(questions):
-            phrases[path].append(phrase)
-        answers = self.answer_all(list(phrases.items()), self._answer)
+        answers = self.answer_all(_by_photo(questions), self._answer)
         found = {(path, phrase): (box, score) for path, phrase, box, score in answers}
         boxes_xyxy, scores = map(list, zip(*(found[each] for each in questions), strict=True))
         return BoxAnswers(targets, boxes_xyxy, scores, is_training_data)
 
     def detect(self, truth: DetectionTruth) -> Detections:
         """Look for every class in every photo. Every process must call this."""
-        self.grounder.choose_threshold(None, all_instances=True)
+        threshold = self.grounder.choose_threshold(None, all_instances=True)
         is_training_data = check_for_training_data(self.training, truth.corpus)
-        self._check_phrases(Targets.of(truth.corpus))
+        boxed = Targets.of(truth.corpus)
+        self._check_phrases(boxed.phrases, boxed.sources)
         counts = plural(len(truth.classes), "class", "es"), plural(len(truth.photos), "photo")
         logger.info("Detecting %s in %s on %s", *counts, self.grounder.device)
         photos = [(path, truth.classes, "all") for path in truth.photos]
         found = self.answer_all(photos, partial(self._answer, all_instances=True))
-        return Detections(truth, found, is_training_data)
+        return Detections(truth, found, is_training_data, threshold)
+
+    def find_sets(self, corpus: Corpus) -> SetAnswers:
+        """Every instance of each phrase in its own photo. Every process must call this."""
+        threshold = self.grounder.choose_threshold(None, all_instances=True)
+        is_training_data = check_for_training_data(self.training, corpus)
+        self._check_phrases(corpus.column("phrase"), corpus.column("source"))
+        targets = target_sets(corpus)
+        logger.info("Grounding %s on %s", plural(len(targets), "phrase"), self.grounder.device)
+        questions = [(own.path, own.phrase) for own in targets]
+        photos = [(*each, "sets") for each in _by_photo(questions)]
+        found: dict[tuple[str, str], list[Box]] = defaultdict(list)
+        for path, phrase, box, _ in self.answer_all(photos, self._answer_apart):
+            found[path, phrase].append(box)
+        boxes = [found[each] for each in questions]
+        return SetAnswers(corpus, targets, boxes, threshold, is_training_data)
 
     def store(self, result: Result) -> None:
         if self.is_users_folder and self.grounder.precision in ("bf16", "fp16"):
             logger.warning("not stored with the model, whose own precision is fp32")
-        elif self.grounder.tiles:
-            super().store(_with_tiles(result))
+        elif self.grounder.tiles is not None:
+            super().store(_marked(result, "with tiles" if self.grounder.tiles else "without tiles"))
         else:
             super().store(result)
 
     def _answer(self, batch: Batch, all_instances: bool = False) -> list[Answer]:
         asked = [(path, phrases) for path, phrases, *_ in batch]
-        grounded = zip(asked, self.grounder.each(asked, len(asked), 0, all_instances), strict=True)
+        found = self.grounder.each(asked, len(asked), 0, all_instances, split_lists=False)
         return [
             (path, row["phrase"], row["box"], row["score"])
-            for (path, _), rows in grounded
+            for (path, _), rows in zip(asked, found, strict=True)
             for row in rows
         ]
 
-    def _check_phrases(self, targets: Targets) -> None:
-        sources = dict(zip(targets.phrases, targets.sources, strict=True))
-        check_phrases(sources, self.grounder.tokenize)
+    def _answer_apart(self, batch: Batch) -> list[Answer]:
+        """Two phrases may mean one object, and must not compete for it."""
+        return [
+            (path, phrase, row["box"], row["score"])
+            for path, phrases, _ in batch
+            for photo in [self.grounder.encode(path)]
+            for phrase in phrases
+            for row in self.grounder(photo, [phrase], all_instances=True, split_lists=False)
+        ]
+
+    def _check_phrases(self, phrases: list[str], sources: list[str]) -> None:
+        check_phrases(dict(zip(phrases, sources, strict=True)), self.grounder.tokenize)
 
 
-def _with_tiles(result: Result) -> Result:
-    """It is stored beside the result without them, and not in its place."""
-    name, description = (f"{text}, with tiles" for text in (result.corpus_name, result.description))
-    split = result.split if result.corpus_key == CUSTOM else f"{result.split}, with tiles"
+def _by_photo(questions: list[tuple[str, str]]) -> list[tuple[str, list[str]]]:
+    phrases: dict[str, list[str]] = defaultdict(list)
+    for path, phrase in dict.fromkeys(questions):
+        phrases[path].append(phrase)
+    return list(phrases.items())
+
+
+def _marked(result: Result, mark: str) -> Result:
+    """It is stored beside the result with the defaults, and not in its place."""
+    name, description = (f"{text}, {mark}" for text in (result.corpus_name, result.description))
+    split = result.split if result.corpus_key == CUSTOM else f"{result.split}, {mark}"
     return replace(result, corpus_name=name, description=description, split=split)

@@ -20,12 +20,14 @@ def best_iou(box_xyxy: ArrayLike, targets_xyxy: ArrayLike, size: ArrayLike) -> f
     return float(box_ious(box_xyxy, targets_xyxy, size).max(initial=0))
 
 
-def match_instances(boxes_xyxy: np.ndarray, targets_xyxy: ArrayLike, size: ArrayLike) -> list[bool]:
+def match_instances(
+    boxes_xyxy: np.ndarray, targets_xyxy: ArrayLike, size: ArrayLike, threshold: float = HIT
+) -> list[bool]:
     """Which of the boxes, best first, are hits. A target can be hit only once."""
     left, hits = np.asarray(targets_xyxy, float).reshape(-1, 4), []
     for box in boxes_xyxy:
         ious = box_ious(box, left, size)
-        hits.append(bool(ious.max(initial=0) > HIT))
+        hits.append(bool(ious.max(initial=0) > threshold))
         left = np.delete(left, ious.argmax(), 0) if hits[-1] else left
     return hits
 

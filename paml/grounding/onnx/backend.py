@@ -16,7 +16,7 @@ from ...core.digests import file_digest, value_digest
 from ...core.errors import PamlError
 from ...processing.phrases import pad, tokenize
 from ...processing.resize_and_pad import ResizeAndPad
-from ..backend import Prediction
+from ...processing.suppression import Prediction
 from ..phrase_cache import PhraseCache, Tokens
 from .format import PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH, TOKENIZER_FILE, Settings
 from .sessions import count_workers, start_narrow_session, start_session
@@ -39,6 +39,7 @@ class OnnxBackend:
         self.resize_and_pad = ResizeAndPad(
             settings.image_size, settings.do_pad, settings.image_mean, settings.image_std
         )
+        self.resize_and_pad.threshold = settings.threshold
         self.resize_and_pad.instance_threshold = settings.instance_threshold
         self.resize_and_pad.image_sizes = settings.image_sizes
         self.tokenizer = _open(folder / TOKENIZER_FILE, Tokenizer.from_file)
@@ -77,21 +78,21 @@ class OnnxBackend:
         return encoded
 
     def ground(
-        self, features: list[Features], phrases: list[list[str]], names: list[str], **_: bool
+        self, features: list[Features], phrases: list[list[str]], **_: bool
     ) -> tuple[list[Prediction], None]:
         rows = iter(self.tokenize([phrase for group in phrases for phrase in group]))
         found = [
-            self._ground_photo(photo, [next(rows) for _ in group], names)
+            self._ground_photo(photo, [next(rows) for _ in group])
             for photo, group in zip(features, phrases, strict=True)
         ]
         return found, None
 
-    def _ground_photo(self, photo: Features, rows: list[list[int]], names: list[str]) -> Prediction:
+    def _ground_photo(self, photo: Features, rows: list[list[int]]) -> Prediction:
+        names = [output.name for output in self.phrase_graph.get_outputs()]
         chunks = (text | photo for text in self._chunks(rows))
         with ThreadPoolExecutor(self.workers) as pool:
             outputs = list(pool.map(partial(self.phrase_graph.run, names), chunks))
-        boxes, scores = map(np.concatenate, zip(*outputs, strict=True))
-        return boxes, scores
+        return dict(zip(names, map(np.concatenate, zip(*outputs, strict=True)), strict=True))
 
     def _chunks(self, rows: list[list[int]]) -> Iterator[Features]:
         """The phrase graph's text inputs."""

@@ -16,9 +16,9 @@ from ...core.outputs import claim
 from ...core.provenance import TRAINING_FILE, Training
 from ...processing.photos import load_photo
 from ...processing.processing_paml import PamlProcessor
-from ..backend import ANSWERS, Backend
+from ...processing.tile_merging import Proposals, place
+from ..backend import Backend
 from ..loading import load_model
-from ..tiles import Proposals, place
 from ..torch_backend import TorchBackend
 from .backend import OnnxBackend
 from .format import TOKENIZER_FILE, Settings
@@ -78,6 +78,7 @@ def _settings(processor: PamlProcessor, precision: str, config: Any) -> Settings
         max_length=processor.max_length,
         pad_token_id=processor.padding_id,
         unwanted_end=processor.unwanted_end,
+        threshold=fit.threshold,
         instance_threshold=fit.instance_threshold,
         classes=config.classes,
         image_sizes=(fit.image_sizes or [fit.image_size]) if config.has_candidates else None,
@@ -89,8 +90,8 @@ def _answers(backend: Backend) -> Proposals:
     whole, fit, boxes, scores = load_photo(PHOTO), backend.resize_and_pad, [], []
     upright = ImageOps.mirror(whole).resize((360, 480))
     for photo, phrases in (whole, PHRASES), (upright, PHRASES), (whole.reduce(2), PHRASES[:1]):
-        [found], _ = backend.ground(backend.encode([fit.resize(photo)]), [phrases], ANSWERS)
-        placed = place(fit, *found, (0, 0, *photo.size))
+        [found], _ = backend.ground(backend.encode([fit.resize(photo)]), [phrases])
+        placed = place(fit, found["pred_boxes"], found["scores"], (0, 0, *photo.size))
         boxes.append(placed.boxes_xyxy / (photo.size * 2))
         scores.append(placed.scores)
     return Proposals(np.concatenate(boxes), np.concatenate(scores))

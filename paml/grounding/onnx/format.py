@@ -18,7 +18,7 @@ from ...core.records import (
     open_record,
 )
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 SETTINGS_FILE = "onnx_config.json"
 PHOTO_GRAPH, PHRASE_GRAPH, TOKENIZER_FILE = "photos.onnx", "phrases.onnx", "tokenizer.json"
 TEXT_GRAPH = "text.onnx"  # with candidates; up to format 3, part of the phrase graph
@@ -28,6 +28,7 @@ THREE = Meta(min_length=3, max_length=3)
 @dataclass(frozen=True)
 class Settings:
     """precision: fp32 or int8. unwanted_end: a token to drop from the end of each phrase.
+    threshold: the default for a phrase's best box. Format 5 added it.
     instance_threshold: the default for every instance, where the model can give them.
     image_sizes: all that the photo graph takes, where its size is not fixed.
     """
@@ -40,6 +41,7 @@ class Settings:
     max_length: PositiveInt
     pad_token_id: Count
     unwanted_end: Count | None
+    threshold: Probability | None = None
     instance_threshold: Probability | None = None
     classes: list[str] | None = None
     image_sizes: list[PositiveInt] | None = None

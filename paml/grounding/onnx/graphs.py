@@ -22,7 +22,7 @@ from ...core.digests import weights_digest
 from ...core.errors import PamlError
 from ...core.example import example_photo
 from ...processing.processing_paml import PamlProcessor
-from ..backend import ANSWERS, CANDIDATES
+from ...processing.suppression import OUTPUTS
 from .format import PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH
 from .operators import PlainOperators
 from .quantization import ALL, LARGE, quantize, smooth
@@ -71,16 +71,15 @@ class PhraseHalf(nn.Module):
     def __init__(self, model: PamlModel) -> None:
         super().__init__()
         self.model = model
-        self.outputs = ANSWERS + CANDIDATES * model.config.has_candidates
 
-    def forward(self, text: dict[str, Tensor], features: dict[str, Tensor]) -> tuple[Tensor, ...]:
+    def forward(self, text: dict[str, Tensor], features: dict[str, Tensor]) -> dict[str, Tensor]:
         photo = _from_tensors(features, self.model.config)
         mask, words = text["attention_mask"], text.get("phrase_features")
         with PlainOperators():  # not `forward`, whose chunks would fix the number of phrases
             if words is None:
                 words = self.model.encoder.embed_phrases(text["input_ids"], mask)
             found = self.model.ground(photo, words, mask, torch.zeros_like(mask[:, 0]))
-        return tuple(found[name] for name in self.outputs)
+        return {name: found[name] for name in OUTPUTS if name in found}
 
 
 def _as_tensors(photos: CandidatePhotos | GridPhotos) -> dict[str, Tensor]:
@@ -151,7 +150,7 @@ def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:
     parts[PHOTO_GRAPH] = Part(PhotoHalf(model), pixels, shapes, [*pixels], [*features], rounded)
     half, both = PhraseHalf(model), [dict.fromkeys(text, phrases), dict.fromkeys(features, patches)]
     example = {"text": text, "features": features}
-    parts[PHRASE_GRAPH] = Part(half, example, both, [*text, *features], half.outputs)
+    parts[PHRASE_GRAPH] = Part(half, example, both, [*text, *features], [*half(**example)])
     return parts
 
 

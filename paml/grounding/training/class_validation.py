@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from tqdm import tqdm
+from transformers import BatchFeature
 
 from modeling_paml.modeling_paml import PamlModel
 
@@ -12,10 +13,10 @@ from ...core.ranks import Ranks
 from ...data import Corpus
 from ...processing.processing_paml import PamlProcessor
 from ...processing.suppression import find_instances
+from ...processing.tile_merging import Proposals, merge_candidates, place
 from ...training.metrics import Metrics
 from ..evaluation.detection import Detections, DetectionTruth, plain_name
 from ..evaluation.overlap import match_instances
-from ..tiles import Proposals, merge_candidates, place
 from .calibration import IDENTITY, best_threshold, calibrate, fit_calibration
 from .class_views import ClassViews
 from .features import cache_photos
@@ -80,7 +81,8 @@ class ClassValidation:
     @torch.no_grad()
     def _detect(self, model: PamlModel, ranks: Ranks) -> Candidates:
         fit, views = self.processor.image_processor, self.views
-        text = self.processor(text=self.names).to(model.device)
+        text = BatchFeature(self.processor.encode_phrases([self.names])).to(model.device)
+        del text["photo_index"]
         words = model.eval().encoder.embed_phrases(**text)
 
         def propose(row: int) -> Proposals:

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...core.digests import value_digest
 from ...data import Corpus
+from ...processing.tiles import Window, windows_of
 from ...training.sampling import Rows, Sample
 from ..evaluation.detection import plain_name
-from ..tiles import Window, windows_of
 from .class_loss import Truth
 from .features import View
 

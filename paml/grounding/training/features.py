@@ -15,8 +15,8 @@ from modeling_paml.grid_encoder import GridEncoder
 from ...core.digests import file_digest, value_digest, weights_digest
 from ...processing.photos import load_photo
 from ...processing.processing_paml import PamlProcessor
+from ...processing.tiles import Window
 from ...training.features import FeatureCache
-from ..tiles import Window
 
 AnyEncoder = GridEncoder | CandidateEncoder
 

@@ -70,7 +70,7 @@ def validate_and_calibrate(
     prepared = prefetch(batcher, mine, workers)
     for batch, inputs in tqdm(prepared, "Validating", len(mine), leave=False, disable=hidden):
         outputs = model(**inputs.to(accelerator.device))
-        results = batcher.processor.post_process_grounded_object_detection(outputs)
+        results = batcher.processor.post_process_grounded_object_detection(outputs, threshold=0)
         for sample, result in zip(batch, results, strict=True):
             found += zip(
                 sample.rows, result["boxes"].tolist(), result["scores"].tolist(), strict=True
