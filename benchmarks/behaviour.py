@@ -1,6 +1,6 @@
-"""Does a model's score mean what it says?
+"""Does a model's score mean what it says, and at which threshold is an object absent?
 
-python -m benchmarks.behaviour FLICKR30K_ENTITIES [--split val]
+python -m benchmarks.behaviour FLICKR30K_ENTITIES [--split val] [--photos N]
 """
 
 import argparse
@@ -45,7 +45,7 @@ def by_photo(rows: Iterable[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     return groups
 
 
-def report_scores(ground: Grounder, corpus: Corpus) -> None:
+def report_scores(ground: Grounder, corpus: Corpus, photos: int | None) -> None:
     rows = [{**row, "set": "present"} for row in corpus.rows.to_list()]
     for own in by_photo(rows).values():
         said = set(map(singular, words_of(" ".join(row["caption"] or "" for row in own))))
@@ -53,8 +53,11 @@ def report_scores(ground: Grounder, corpus: Corpus) -> None:
             {**own[0], "phrase": f"the {o}", "set": "objects"} for o in OBJECTS if o not in said
         ]
     rows += [{**row, "set": "borrowed"} for row in generate(corpus, 0, 5).rows.to_list()]
+    chosen = set(corpus.photos[:photos])
+    rows = [row for row in rows if row["image"] in chosen]
     for path, own in tqdm(by_photo(rows).items(), "Scores", leave=False, mininterval=5):
-        for row, found in zip(own, ground(path, [row["phrase"] for row in own]), strict=True):
+        guesses = ground(path, [row["phrase"] for row in own], 0, split_lists=False)
+        for row, found in zip(own, guesses, strict=True):
             row.update(score=found["score"], found=found["box"])
 
     def column(name: str, of: str = "present") -> np.ndarray:
@@ -66,9 +69,11 @@ def report_scores(ground: Grounder, corpus: Corpus) -> None:
     for name, title in (("borrowed", "other photos' phrases"), ("objects", "ten common objects")):
         absent = column("score", name)
         print(f"AUROC against {len(absent)} absent, {title}: {auroc(scores, absent):.3f}")
-    for threshold in (0.1, 0.2, 0.3, 0.5):
-        kept, refused = (scores[hits] >= threshold).mean(), (absent < threshold).mean()
-        print(f"Threshold {threshold}: keeps {kept:.0%} of hits, refuses {refused:.0%} of objects")
+    thresholds = np.arange(1, 20)[:, None] / 20
+    kept, refused = (scores[hits] >= thresholds).mean(1), (absent < thresholds).mean(1)
+    for [least], keeps, refuses in zip(thresholds, kept, refused, strict=True):
+        print(f"Threshold {least}: keeps {keeps:.0%} of hits, refuses {refuses:.0%} of objects")
+    print(f"The two are nearest to equal at {thresholds[np.abs(kept - refused).argmin(), 0]}")
 
 
 def main() -> None:
@@ -76,10 +81,11 @@ def main() -> None:
     parser.add_argument("data")
     parser.add_argument("--split", default="test")
     parser.add_argument("--model", help="default: base")
+    parser.add_argument("--photos", type=int, help="only the first so many")
     args = parser.parse_args()
     ground, corpus = Grounder.load(args.model), load_corpus(args.data, args.split)
     print(corpus.describe())
-    report_scores(ground, corpus)
+    report_scores(ground, corpus, args.photos)
 
 
 if __name__ == "__main__":
