@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 TINY = 1e-9
+GEOMETRY_SIZE = 10
 
 
 def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
@@ -23,6 +24,20 @@ def iou_and_giou(a_xyxy: Tensor, b_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     hull = _area(a_low.minimum(b_low), a_high.maximum(b_high))
     iou = overlap / union.clamp(min=TINY)
     return iou, iou - (hull - union) / hull.clamp(min=TINY)
+
+
+def box_geometry(own_cxcywh: Tensor, others_cxcywh: Tensor) -> Tensor:
+    """The order, distance and overlap of other box j from own box i: (..., i, j, GEOMETRY_SIZE)."""
+    own, other = own_cxcywh[..., None, :], others_cxcywh[..., None, :, :]
+    corners, other_corners = to_xyxy(own), to_xyxy(other)
+    area, other_area = own[..., 2] * own[..., 3], other[..., 2] * other[..., 3]
+    overlap = intersection(other_corners, corners)
+    across, down = (other - own)[..., :2].unbind(-1)
+    foot, growth = other_corners[..., 3] - corners[..., 3], other_area.log() - area.log()
+    orders = [torch.tanh(16 * each) for each in (across, down, foot, growth / 10)]
+    distances = [3 * each for each in (across, down, (across.square() + down.square()).sqrt())]
+    wholes = other_area, area, other_area + area - overlap
+    return torch.stack([*orders, *distances, *(3 * overlap / whole for whole in wholes)], -1)
 
 
 def log_area(boxes_cxcywh: Tensor) -> Tensor:

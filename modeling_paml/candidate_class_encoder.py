@@ -11,6 +11,7 @@ from .candidate_class_head import ClassHead
 from .candidate_decoder import Choices
 from .candidate_encoder import PADDING_LOGIT, CandidateEncoder, CandidatePhotos, Candidates, take
 from .candidate_lexicon import ClassNames
+from .candidate_role_encoder import RoleEncoder
 from .configuration_paml import CandidateConfig
 
 
@@ -28,9 +29,9 @@ class ClassEncoder(CandidateEncoder):
     def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
         """What `ClassNames` says of the phrase comes before each token's other features."""
         features = super().embed_phrases(input_ids, attention_mask)
-        classes, is_name, is_bare = (
-            each.to(features.dtype) for each in self.class_names(input_ids)
-        )
+        is_named = self.class_names(input_ids)[0].any(-1, keepdim=True)  # "glasses" is no "glass"
+        found = self.class_names(torch.where(is_named, input_ids, self.singular(input_ids)))
+        classes, is_name, is_bare = (each.to(features.dtype) for each in found)
         whole = torch.cat([classes, is_bare[:, None]], -1)[:, None].expand(-1, is_name.shape[1], -1)
         return torch.cat([whole, is_name[..., None], features], -1)
 
@@ -45,7 +46,7 @@ class ClassEncoder(CandidateEncoder):
         self,
         photos: CandidatePhotos,
         phrase_features: Tensor,
-        attention_mask: Tensor | None,
+        attention_mask: Tensor,
         photo_index: Tensor,
     ) -> Candidates:
         assert photos.class_logits is not None and photos.class_boxes is not None
@@ -60,13 +61,11 @@ class ClassEncoder(CandidateEncoder):
             logits = self.blend(self.match(photos, queries, photo_index), taught, share)
             bonus = per_phrase(self.prominence(photos), photo_index) * ~is_bare
             tokens = self.select(logits, bonus)
-            own, taught = (
-                self.gather(photos, tokens, queries, photo_index),
-                taught.gather(1, tokens),
-            )
+            own = self.gather(photos, tokens, words, queries, photo_index)
+            taught = taught.gather(1, tokens)
 
             places = torch.arange(words.shape[1], device=words.device)
-            last = places[-1] if attention_mask is None else attention_mask.sum(-1)[:, None] - 1
+            last = attention_mask.sum(-1)[:, None] - 1
             is_about_it = (named[..., 0] > 0) | (places == 0) | (places == last)
             boxes = take(photos.class_boxes, tokens, photo_index)
             own = own._replace(
@@ -74,11 +73,15 @@ class ClassEncoder(CandidateEncoder):
                 boxes_cxcywh=torch.where(is_taught[..., None], boxes, own.boxes_cxcywh),
             )
         scores = torch.where(is_taught, self.class_head.probability(taught), -1.0)
-        candidates = self.describe(own, words, attention_mask)
+        candidates = self.describe(own, words, queries, attention_mask)
         return candidates._replace(class_scores=scores, is_class_name=is_bare)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
         return logits + share * (class_logits - self.config.class_logit_offset - logits)
+
+
+class RoleClassEncoder(ClassEncoder, RoleEncoder):
+    """The class head's logits go in for the subject's."""
 
 
 def prefer_classes(

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
-from .boxes import apply_deltas
+from .boxes import apply_deltas, intersection, iou_and_giou, to_xyxy
 from .candidate_encoder import Candidates
+from .candidate_parts import PartSuppression
 from .configuration_paml import CandidateConfig
 from .layers import Calibrated, Correction, MultiStageDecoder
 
@@ -52,6 +53,7 @@ class CandidateDecoder(MultiStageDecoder):
         """keys: f_q. Each stage looks most at what the one before it chose."""
         projected = self.key_projection(torch.cat([keys, candidates.image], -1))
         start = self.teacher_gate(candidates.logits, candidates.teacher_choice)
+        start = start if candidates.priors is None else start + candidates.priors[..., 0]
         query, logits = self.first_query.expand(keys.shape[0], -1), start
         steps = []
         for stage in self.stages:
@@ -77,9 +79,10 @@ class CandidateScorer(Calibrated):
         self.feature_projection = nn.Linear(NUM_SCORE_FEATURES, size)
         self.output = Correction(size + NUM_SCORE_FEATURES, 1)
         self.teacher_gate = TeacherGate(config)
+        self.parts = PartSuppression() if config.use_part_suppression else None
 
-    def forward(self, choices: Choices, candidates: Candidates) -> tuple[Tensor, Tensor]:
-        """Return the logits that train, and the scores. Each is (phrases, candidates)."""
+    def forward(self, choices: Choices, candidates: Candidates) -> tuple[list[Tensor], Tensor]:
+        """Return the logits of each step that trains, and the scores: (phrases, candidates)."""
         logits, chosen = candidates.logits, choices.logits[:, -1].detach()
         columns = (
             candidates.teacher_score / 2 + 1,
@@ -93,4 +96,18 @@ class CandidateScorer(Calibrated):
         hidden = F.gelu(self.state_projection(choices.states) + self.feature_projection(features))
         learnt = self.output(torch.cat([hidden, features], -1))[..., 0].float()
         start = self.teacher_gate(logits, candidates.teacher_score)
-        return start + learnt, self.probability(start + self.learnt_share * learnt)
+        start = start if candidates.priors is None else start + candidates.priors[..., 1]
+        steps, kept = [start + learnt], start + self.learnt_share * learnt
+        if candidates.is_name is not None:  # any other word counts in full
+            kept = torch.where(candidates.is_name, kept, steps[0])
+        if self.parts is not None:
+            steps.append(kept := self.parts(kept.detach(), choices.boxes_cxcywh[:, -1].detach()))
+        return steps, self.probability(kept)
+
+
+def score_of_box(box_cxcywh: Tensor, choices: Choices, scores: Tensor, is_plural: Tensor) -> Tensor:
+    """The best score of its duplicates, or of a group's members, as every instance would show."""
+    own, others = to_xyxy(box_cxcywh)[:, None], to_xyxy(choices.boxes_cxcywh[:, -1])
+    is_member = intersection(own, others) > 0.5 * intersection(others, others)
+    is_duplicate = iou_and_giou(own, others)[0] > 0.5
+    return (scores * (is_duplicate | (is_plural & is_member))).amax(-1)

@@ -6,12 +6,10 @@ from torch.nn import functional as F
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Attention
-from .boxes import intersection, to_xyxy
+from .boxes import GEOMETRY_SIZE, box_geometry
 from .candidate_encoder import Candidates
 from .configuration_paml import CandidateConfig
 from .layers import Correction, Relevance
-
-GEOMETRY_SIZE = 10
 
 
 class TextAttention(Attention):
@@ -95,23 +93,7 @@ class CandidateDiscriminativeEncoder(nn.Module):
         gap = (match - match.amax(-1, keepdim=True)).to(image.dtype)
         similarity = 1 + 2 * torch.tanh(gap / self.similarity_scale)  # Eq. 2
 
-        geometry = box_geometry(candidates.boxes_cxcywh).to(image.dtype)
+        geometry = box_geometry(candidates.boxes_cxcywh, candidates.boxes_cxcywh).to(image.dtype)
         for layer in self.layers:
             context = layer(context, candidates, geometry, gap)
         return (image + context) * self.relevance(similarity)[..., None], similarity  # Eq. 8
-
-
-def box_geometry(boxes_cxcywh: Tensor) -> Tensor:
-    """The order, distance and overlap of box j from box i, as (phrases, i, j, GEOMETRY_SIZE)."""
-
-    def offset(values: Tensor) -> Tensor:
-        return values[:, None] - values[:, :, None]
-
-    x, y, width, height = boxes_cxcywh.unbind(-1)
-    corners = to_xyxy(boxes_cxcywh)
-    area, overlap = width * height, intersection(corners[:, None], corners[:, :, None])
-    across, down, foot = offset(x), offset(y), offset(corners[..., 3])
-    orders = [torch.tanh(16 * each) for each in (across, down, foot, offset(area.log()) / 10)]
-    distances = [3 * each for each in (across, down, (across.square() + down.square()).sqrt())]
-    wholes = area[:, None], area[:, :, None], area[:, None] + area[:, :, None] - overlap
-    return torch.stack([*orders, *distances, *(3 * overlap / whole for whole in wholes)], -1)

@@ -10,7 +10,7 @@ from .attention import TransformerLayer, per_phrase
 from .boxes import log_area, to_xyxy
 from .candidate_lexicon import Lexicon
 from .configuration_paml import CandidateConfig
-from .detector import Detector, as_detector, detector_sizes, new_detector_network
+from .detector import Detector, Spans, as_detector, detector_sizes, new_detector_network
 from .layers import new_backbone
 
 PADDING_LOGIT = -100.0
@@ -47,9 +47,10 @@ class Selection(NamedTuple):
 
     tokens: Tensor
     image: Tensor
-    logits: Tensor  # for the phrase, then for each word, and last for the prompted phrase
+    logits: Tensor  # for each token's query
     objectness: Tensor
     boxes_cxcywh: Tensor
+    landmarks: Any = None
 
 
 class Candidates(NamedTuple):
@@ -60,12 +61,19 @@ class Candidates(NamedTuple):
     text_mask: Tensor
     tokens: Tensor  # each candidate's place among its photo's tokens
     boxes_cxcywh: Tensor
-    logits: Tensor  # the detector's own, for the whole phrase
+    logits: Tensor  # the detector's own, for the start token's query
     objectness: Tensor
     teacher_choice: Tensor  # logits of a softmax over the candidates
     teacher_score: Tensor  # each candidate's logit for being a target
+    # From an encoder that reads roles. What holds for a whole phrase is (phrases, 1).
+    priors: Tensor | None = None  # the landmarks' share of those two logits
+    is_plural: Tensor | None = None
+    is_plain: Tensor | None = None  # it has only a subject, and so does not choose among things
+    is_name: Tensor | None = None  # which is one noun, in the singular
+    kinds: Tensor | None = None  # `KindEncoder`'s
+    # From one that was taught classes
     class_scores: Tensor | None = None  # -1 unless the phrase is about a taught class
-    is_class_name: Tensor | None = None  # and says nothing else, (phrases, 1)
+    is_class_name: Tensor | None = None  # and says nothing else
 
 
 class CandidateEncoder(nn.Module):
@@ -132,13 +140,23 @@ class CandidateEncoder(nn.Module):
         """Each token in its context, beside a query: the whole phrase's at the start token, the
         prompted phrase's at the end token, and between them each word's own.
         """
-        reader, prompted_ids = self.text_backbone, self.lexicon.prompted(input_ids)
-        spelt = self.lexicon.respell(input_ids, reader.get_input_embeddings())
-        words = reader(inputs_embeds=spelt, attention_mask=attention_mask).last_hidden_state
-        whole, prompted, alone = self.detector.embed_phrases(input_ids, prompted_ids)
+        spelt = self.respell(input_ids)
+        words = self.text_backbone(inputs_embeds=spelt, attention_mask=attention_mask)[0]
+        whole, prompted, alone = self.detector.embed_phrases(
+            Spans.whole(input_ids),
+            Spans.whole(input_ids, self.lexicon.prompt),
+            Spans.each_word(input_ids),
+        )
         is_end = input_ids == input_ids.max()
         queries = torch.where(is_end[..., None], prompted, torch.cat([whole, alone, prompted], 1))
         return torch.cat([words, queries.to(words.dtype)], -1)
+
+    def respell(self, input_ids: Tensor) -> Tensor:
+        return self.lexicon.respell(input_ids, self.text_backbone.get_input_embeddings())
+
+    def singular(self, input_ids: Tensor) -> Tensor:
+        """The ids with a plural subject in the singular, if the encoder can tell."""
+        return input_ids
 
     def encode_photos(
         self, photo_features: Tensor, pixel_mask: Tensor | None, grid_size: int | None = None
@@ -160,7 +178,7 @@ class CandidateEncoder(nn.Module):
         self,
         photos: CandidatePhotos,
         phrase_features: Tensor,
-        attention_mask: Tensor | None,
+        attention_mask: Tensor,
         photo_index: Tensor,
     ) -> Candidates:
         """The half that runs once a phrase."""
@@ -168,8 +186,8 @@ class CandidateEncoder(nn.Module):
         with torch.autocast(words.device.type, enabled=False):
             logits = self.match(photos, queries, photo_index)
             tokens = self.select(logits, per_phrase(self.prominence(photos), photo_index))
-            selection = self.gather(photos, tokens, queries, photo_index)
-        return self.describe(selection, words, attention_mask)
+            selection = self.gather(photos, tokens, words, queries, photo_index)
+        return self.describe(selection, words, queries, attention_mask)
 
     def match(self, photos: CandidatePhotos, queries: Tensor, photo_index: Tensor) -> Tensor:
         """Each phrase's logits on its photo, (phrases, tokens)."""
@@ -188,33 +206,60 @@ class CandidateEncoder(nn.Module):
         return ranking.topk(min(count, ranking.shape[1])).indices
 
     def gather(
-        self, photos: CandidatePhotos, tokens: Tensor, queries: Tensor, photo_index: Tensor
+        self,
+        photos: CandidatePhotos,
+        tokens: Tensor,
+        words: Tensor,
+        queries: Tensor,
+        photo_index: Tensor,
     ) -> Selection:
         image, keys, shifts, objectness, boxes = (take(t, tokens, photo_index) for t in photos[:5])
         return Selection(tokens, image, keys @ queries.float().mT + shifts, objectness, boxes)
 
-    def describe(self, selection: Selection, words: Tensor, mask: Tensor | None) -> Candidates:
+    def describe(
+        self, selection: Selection, words: Tensor, queries: Tensor, mask: Tensor
+    ) -> Candidates:
+        prompted = self.last(selection.logits, mask)
+        image = self.embed_candidates(selection, prompted, self.generic_rows(words))
+        return self.fuse(selection, image, self.embed_words(words), mask, prompted)
+
+    def last(self, logits: Tensor, mask: Tensor) -> Tensor:
+        """The candidates' logits for the query at each phrase's end token."""
+        ends = mask.long().sum(-1)[:, None, None].expand(-1, logits.shape[1], 1) - 1
+        return logits.gather(-1, ends)[..., 0]
+
+    def generic_rows(self, words: Tensor) -> Tensor | None:
+        """In training some rows lose their features, and teach what holds for any kind of thing."""
+        if not self.training:
+            return None
+        return torch.rand_like(words[:, :1, :1]) < self.config.feature_dropout
+
+    def embed_candidates(
+        self, selection: Selection, prompted: Tensor, is_generic: Tensor | None
+    ) -> Tensor:
+        _, image, logits, objectness, boxes, _ = selection
+        image = image if is_generic is None else image * ~is_generic
+        features = _match_and_geometry(logits[..., 0], prompted, objectness, boxes)
+        return image + self.feature_mlp(features.to(image.dtype))
+
+    def embed_words(self, words: Tensor) -> Tensor:
+        return self.fusion_input(F.dropout(words, WORD_DROPOUT, self.training))
+
+    def fuse(
+        self, selection: Selection, image: Tensor, words: Tensor, mask: Tensor, prompted: Tensor
+    ) -> Candidates:
         """f_v and f_l."""
-        tokens, image, logits, objectness, boxes = selection
-        mask = torch.ones_like(words[..., 0]) if mask is None else mask
-        ends = mask.long().sum(-1)[:, None, None].expand(-1, tokens.shape[1], 1) - 1
-        whole, prompted = logits[..., 0], logits.gather(-1, ends)[..., 0]
-
-        if self.training:  # without its features, a row teaches what holds for any kind of thing
-            image = image * (torch.rand_like(image[:, :1, :1]) >= self.config.feature_dropout)
-        features = _match_and_geometry(whole, prompted, objectness, boxes)
-        image = image + self.feature_mlp(features.to(image.dtype))
-        words = self.fusion_input(F.dropout(words, WORD_DROPOUT, self.training))
+        tokens, _, logits, objectness, boxes, _ = selection
         image = self.image_norm(image + self.read_words(words, mask, logits, objectness))
-
         text, own = words, torch.arange(image.shape[0], device=image.device)
         for layer in self.fusion_layers:
             reader: Any = layer.cross_attention
             keys_and_values = () if reader is None else reader.keys_and_values(image)
             text = layer(text, mask.bool(), *keys_and_values, None, own)
         text = self.text_projection(text + words)  # new fusion layers soon wash out the rarer words
-        teacher = self.teach(whole, prompted, objectness, boxes)
-        return Candidates(image, text, mask.bool(), tokens, boxes, whole, objectness, *teacher)
+        first = logits[..., 0]
+        teacher = self.teach(first, prompted, objectness, boxes)
+        return Candidates(image, text, mask.bool(), tokens, boxes, first, objectness, *teacher)
 
     def teach(
         self, logits: Tensor, prompted: Tensor, objectness: Tensor, boxes_cxcywh: Tensor

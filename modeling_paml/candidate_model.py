@@ -2,13 +2,15 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
-from .candidate_class_encoder import ClassEncoder, prefer_classes
-from .candidate_decoder import CandidateDecoder, CandidateScorer
+from .candidate_class_encoder import ClassEncoder, RoleClassEncoder, prefer_classes
+from .candidate_decoder import CandidateDecoder, CandidateScorer, score_of_box
 from .candidate_discriminative import CandidateDiscriminativeEncoder
 from .candidate_encoder import CandidateEncoder, CandidatePhotos
 from .candidate_losses import candidate_loss
+from .candidate_role_encoder import RoleEncoder
 from .configuration_paml import CandidateConfig
 from .layers import NoDiscriminativeEncoder
 from .modeling_paml import PamlModel, PamlOutput
@@ -19,24 +21,30 @@ from .prototypes import NoPrototypes, PrototypeInheritance
 from .attention import Attention  # noqa: F401
 from .boxes import to_xyxy  # noqa: F401
 from .candidate_class_head import ClassHead  # noqa: F401
+from .candidate_landmarks import Landmarks  # noqa: F401
 from .candidate_lexicon import Lexicon  # noqa: F401
+from .candidate_parts import PartSuppression  # noqa: F401
+from .candidate_roles import RoleTagger  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector import Detector  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
 from .detector_prefix_trees import in_shared_trees  # noqa: F401
 from .migrations import current_name  # noqa: F401
 
+# By whether the model reads roles, and whether it was taught classes.
+ENCODERS = [CandidateEncoder, ClassEncoder], [RoleEncoder, RoleClassEncoder]
+
 
 class CandidateModel(PamlModel):
     config_class = CandidateConfig
     _no_split_modules: ClassVar = [
-        *("CandidateEncoder", "ClassEncoder", "CandidateDiscriminativeEncoder"),
-        *("PrototypeBank", "CandidateDecoder"),
+        *(encoder.__name__ for row in ENCODERS for encoder in row),
+        *("CandidateDiscriminativeEncoder", "PrototypeBank", "CandidateDecoder"),
     ]
 
     def __init__(self, config: CandidateConfig) -> None:
         super().__init__(config)
-        self.encoder = ClassEncoder(config) if config.classes else CandidateEncoder(config)
+        self.encoder = ENCODERS[config.use_roles][bool(config.classes)](config)
         self.discriminative_encoder = (
             CandidateDiscriminativeEncoder(config)
             if config.use_discriminative_encoder
@@ -55,6 +63,8 @@ class CandidateModel(PamlModel):
         photo_index: Tensor,
         labels: Tensor | None = None,
     ) -> PamlOutput:
+        if attention_mask is None:
+            attention_mask = torch.ones_like(phrase_features[..., 0], dtype=torch.long)
         candidates = self.encoder(photos, phrase_features, attention_mask, photo_index)  # 3.1: f_v
         focused, similarity = self.discriminative_encoder(candidates)  # 3.2: f_disv
         keys, (neighbours, weights) = self.inheritance(focused, None)  # 3.3: f_q
@@ -67,10 +77,13 @@ class CandidateModel(PamlModel):
         choices, scores = prefer_classes(choices, scores, candidates)
         chosen = choices.logits.argmax(-1)  # at each stage
         boxes = choices.boxes_cxcywh.gather(2, chosen[..., None, None].expand(-1, -1, 1, 4))
+        score, is_plain = scores.gather(1, chosen[:, -1:])[:, 0], candidates.is_plain
+        if candidates.is_plural is not None:
+            score = score_of_box(boxes[:, -1, 0], choices, scores, candidates.is_plural)
         return PamlOutput(
             loss=loss,
             pred_boxes=boxes[:, -1, 0],
-            scores=scores.gather(1, chosen[:, -1:])[:, 0],
+            scores=score,
             stage_boxes=boxes[:, :, 0],
             similarity=similarity,
             neighbours=neighbours,
@@ -80,4 +93,6 @@ class CandidateModel(PamlModel):
             candidate_boxes=choices.boxes_cxcywh[:, -1],
             candidate_scores=scores,
             candidate_tokens=candidates.tokens,
+            kind_embeddings=candidates.kinds,
+            is_plain=None if is_plain is None else is_plain[:, 0].float(),
         )

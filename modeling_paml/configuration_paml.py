@@ -192,7 +192,8 @@ class CandidateConfig(PamlConfig):
     remote_model: ClassVar = "candidate_model.CandidateModel"
     has_candidates: ClassVar = True
     dependents: ClassVar = {
-        "use_discriminative_encoder": ("num_context_layers", "similarity_scale")
+        "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
+        "use_roles": ("num_landmark_candidates",),
     }
 
     network: str = "candidates"
@@ -201,6 +202,9 @@ class CandidateConfig(PamlConfig):
     num_context_layers: int = 2
     num_names: int = 1  # the everyday names, from which objectness comes
     feature_dropout: float | int = 0.25
+    use_roles: bool = True  # take a phrase apart into its subject and its landmarks
+    num_landmark_candidates: int = 12
+    use_part_suppression: bool = True
     classes: list[str] | None = None  # the names that it was taught to detect
 
     # Added to the logit in ranking, so that "the left one" still has the photo's main objects.
@@ -241,6 +245,7 @@ class CandidateConfig(PamlConfig):
         for name in (
             "num_candidates",
             "num_training_candidates",
+            "num_landmark_candidates",
             "num_context_layers",
             "num_names",
         ):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers import AutoModelForZeroShotObjectDetection, PreTrainedConfig, PreTrainedModel
 
 DETECTORS: dict[str, type["Detector"]] = {}  # by the `model_type` of their networks
@@ -41,6 +42,47 @@ class Sizes(NamedTuple):
         return list(range(self.image_size, self.image_size // 2 - 1, -self.patch_size))[::-1]
 
 
+class Spans(NamedTuple):
+    """Texts made of some of each phrase's words. No word is in two of them."""
+
+    input_ids: Tensor
+    is_kept: Tensor  # (phrases, texts, tokens)
+    prompt: Tensor | None = None  # the tokens that go before each text
+
+    @classmethod
+    def whole(cls, input_ids: Tensor, prompt: Tensor | None = None) -> "Spans":
+        return cls(input_ids, is_word(input_ids)[:, None], prompt)
+
+    @classmethod
+    def each_word(cls, input_ids: Tensor, is_wanted: Tensor | bool = True) -> "Spans":
+        places = torch.arange(input_ids.shape[1], device=input_ids.device)
+        is_own = places[1:-1, None] == places
+        return cls(input_ids, is_own & (is_word(input_ids) & is_wanted)[:, None])
+
+    def after_start(self) -> tuple[Tensor, Tensor]:
+        """The tokens that may lie between a start and an end token, and which each text has."""
+        words, is_kept = self.input_ids[:, 1:-1], self.is_kept[..., 1:-1]
+        if self.prompt is None:
+            return words, is_kept
+        prompt = self.prompt.to(words.dtype).expand(words.shape[0], -1)
+        always = torch.ones_like(is_kept[..., :1]).expand(-1, -1, prompt.shape[1])
+        return torch.cat([prompt, words], 1), torch.cat([always, is_kept], -1)
+
+    def texts(self) -> Tensor:
+        """Rows of ids that are padded with end tokens, (phrases, texts, tokens)."""
+        words, is_kept = self.after_start()
+        rows = F.pad(torch.zeros_like(is_kept).long(), (0, 2)) + self.input_ids.max()
+        places = is_kept.long().cumsum(-1) * is_kept  # the others land where the start token goes
+        rows = rows.scatter(-1, places, words[:, None].expand_as(places))
+        return torch.cat([self.input_ids[:, None, :1].expand_as(rows[..., :1]), rows[..., 1:]], -1)
+
+
+def is_word(input_ids: Tensor) -> Tensor:
+    """Whether each token lies between the start and the end token."""
+    is_over = (input_ids == input_ids.max()).long().cumsum(-1) > 0
+    return ~is_over & (torch.arange(input_ids.shape[1], device=input_ids.device) > 0)
+
+
 class Detector(ABC):
     """Reads a frozen zero-shot detector of transformers, whose image tower never sees text.
 
@@ -64,16 +106,10 @@ class Detector(ABC):
     def embed_queries(self, input_ids: Tensor) -> Tensor:
         """A unit vector for each row, whatever follows its end token."""
 
-    def embed_phrases(self, input_ids: Tensor, prompted_ids: Tensor) -> tuple[Tensor, ...]:
-        """The queries of each phrase, of it in a prompt, and of each of its tokens alone.
-
-        They are (phrases, 1, width) twice, and then (phrases, tokens - 2, width).
-        """
-        words = input_ids[:, 1:-1]
-        alone = input_ids[:, :1].expand_as(words), words, input_ids.max().expand_as(words)
-        each = self.embed_queries(torch.stack(alone, -1).flatten(0, 1)).unflatten(0, words.shape)
-        whole, prompted = (self.embed_queries(ids)[:, None] for ids in (input_ids, prompted_ids))
-        return whole, prompted, each
+    def embed_phrases(self, *spans: Spans) -> tuple[Tensor, ...]:
+        """The queries of each one's texts, (phrases, texts, width)."""
+        texts = [each.texts() for each in spans]
+        return tuple(self.embed_queries(t.flatten(0, 1)).unflatten(0, t.shape[:2]) for t in texts)
 
     def drop_text_tower(self) -> None:  # noqa: B027
         """Delete what `detect` does not need, so that a captioner need not store it."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import PreTrainedConfig
 
-from .detector import Detector, Sizes, Tokens
+from .detector import Detector, Sizes, Spans, Tokens
 from .detector_prefix_trees import in_a_tree_each, in_shared_trees
 
 MODEL_TYPES = ("owlvit", "owlv2")
@@ -40,10 +40,11 @@ class OwlDetector(Detector, model_types=MODEL_TYPES):
         hidden = self.towers.text_model(self._cut(input_ids))[1]
         return F.normalize(self.towers.text_projection(hidden), dim=-1)
 
-    def embed_phrases(self, input_ids: Tensor, prompted_ids: Tensor) -> tuple[Tensor, ...]:
+    def embed_phrases(self, *spans: Spans) -> tuple[Tensor, ...]:
         # In a graph, no shape may depend on the values.
         embed = in_a_tree_each if torch.compiler.is_compiling() else in_shared_trees
-        return embed(self._read_trees, input_ids, self._cut(input_ids), self._cut(prompted_ids))
+        length = self.network.config.text_config.max_position_embeddings
+        return embed(self._read_trees, spans, length).split([s.is_kept.shape[1] for s in spans], 1)
 
     def drop_text_tower(self) -> None:
         towers = nn.ModuleDict({"vision_model": self.towers.vision_model})
@@ -60,8 +61,8 @@ class OwlDetector(Detector, model_types=MODEL_TYPES):
 
     def _read_trees(self, tokens: Tensor, positions: Tensor, sees: Tensor, ends: Tensor) -> Tensor:
         tower = self.towers.text_model
-        hidden = tower.embeddings(input_ids=tokens, position_ids=positions[None])
-        mask = torch.where(sees, 0.0, -torch.inf).to(hidden.dtype)[None, None]
+        hidden = tower.embeddings(input_ids=tokens, position_ids=positions)
+        mask = torch.where(sees, 0.0, -torch.inf).to(hidden.dtype)[:, None]
         for layer in tower.encoder.layers:
             hidden = layer(hidden, mask)
         hidden = hidden.gather(1, ends[..., None].expand(-1, -1, hidden.shape[-1]))

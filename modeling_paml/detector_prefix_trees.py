@@ -4,33 +4,33 @@ Texts that begin alike can share those tokens. All of them go through the tower 
 tree in which a token attends to its ancestors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
+from .detector import Spans
+
 TEXTS_AT_ONCE = 128  # in one tree, whose attention grows with the square of its size
 
 Text = tuple[int, ...]
-# From tokens (trees, nodes), their positions (nodes,), which of them sees which (nodes, nodes)
+# From tokens and their positions (trees, nodes), which of them sees which (trees, nodes, nodes)
 # and the texts' last nodes (trees, texts), to those texts' queries.
 Read = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
-def in_shared_trees(
-    read: Read, input_ids: Tensor, whole: Tensor, prompted: Tensor
-) -> tuple[Tensor, ...]:
-    start, end = int(input_ids[0, 0]), int(input_ids.max())
-    texts: list[Text] = []
-    for ids, *both in zip(input_ids.tolist(), whole.tolist(), prompted.tolist(), strict=True):
-        texts += [tuple(row[: row.index(end) + 1]) for row in both]
-        texts += [(start, word, end) for word in ids[1:-1]]
+def in_shared_trees(read: Read, spans: Sequence[Spans], length: int) -> Tensor:
+    """Return (phrases, texts, width). A text is cut to `length` tokens, its end token included."""
+    ids = spans[0].input_ids
+    end, texts = int(ids.max()), list[Text]()
+    for groups in zip(*(each.texts().tolist() for each in spans), strict=True):
+        rows = (row for group in groups for row in group)
+        texts += [(*row[: min(row.index(end), length - 1)], end) for row in rows]
     distinct = sorted(set(texts))
-    groups = (distinct[n : n + TEXTS_AT_ONCE] for n in range(0, len(distinct), TEXTS_AT_ONCE))
-    queries = torch.cat([_in_one_tree(read, group, input_ids.device) for group in groups])
+    trees = (distinct[n : n + TEXTS_AT_ONCE] for n in range(0, len(distinct), TEXTS_AT_ONCE))
+    queries = torch.cat([_in_one_tree(read, tree, ids.device) for tree in trees])
     places = {text: place for place, text in enumerate(distinct)}
-    queries = queries[[places[text] for text in texts]].unflatten(0, input_ids.shape)
-    return queries.split([1, 1, input_ids.shape[1] - 2], 1)
+    return queries[[places[text] for text in texts]].unflatten(0, (len(ids), -1))
 
 
 def _in_one_tree(read: Read, texts: list[Text], device: torch.device) -> Tensor:
@@ -41,27 +41,28 @@ def _in_one_tree(read: Read, texts: list[Text], device: torch.device) -> Tensor:
     sees[torch.tensor(pairs).unbind(1)] = True
     tokens, positions = torch.tensor([(p[-1], len(p) - 1) for p in prefixes], device=device).T
     ends = torch.tensor([[nodes[text] for text in texts]], device=device)
-    return read(tokens[None], positions, sees, ends)[0]
+    return read(tokens[None], positions[None], sees[None], ends)[0]
 
 
-def in_a_tree_each(
-    read: Read, input_ids: Tensor, whole: Tensor, prompted: Tensor
-) -> tuple[Tensor, ...]:
-    """A phrase's branches share only the start token."""
-    words = input_ids[:, 1:-1]
-    alone = torch.stack([words, input_ids.max().expand_as(words)], -1).flatten(1)
-    parts = whole, prompted[:, 1:], alone
-    first, second, third = (torch.arange(part.shape[1], device=words.device) for part in parts)
-    branches = torch.cat([0 * first, 0 * second + 1, third // 2 + 2])
-    positions = torch.cat([first, second + 1, third % 2 + 1])
-    is_related = (branches[:, None] == branches) | (positions == 0)
-    sees = is_related & (positions[:, None] >= positions)
+def in_a_tree_each(read: Read, spans: Sequence[Spans], length: int) -> Tensor:
+    """The same, in shapes that do not depend on the words. Each of `spans` is a branch."""
+    start, end = spans[0].input_ids[:, :1], spans[0].input_ids.max()
+    tokens, paths = [start], []
+    for each in spans:
+        words, is_kept = each.after_start()
+        is_kept = is_kept & (is_kept.long().cumsum(-1) < length - 1)
+        own = torch.ones_like(is_kept[..., 0]).long().cumsum(-1)  # each text has an end node
+        tokens += [words, 0 * own + end]
+        paths.append(torch.cat([is_kept, own[..., None] == own[:, None]], -1).float())
+    rows = []
+    for path in paths:
+        texts = torch.ones_like(path[..., :1])
+        others = (path if other is path else 0 * texts * other[:, :1] for other in paths)
+        rows.append(torch.cat([texts, *others], -1))
+    in_text = torch.cat(rows, 1)  # (phrases, texts, nodes)
 
-    last = whole.shape[1] + prompted.shape[1] - 1
-    ends = [
-        whole.argmax(-1, keepdim=True),
-        prompted.argmax(-1, keepdim=True) + whole.shape[1] - 1,
-        last + 2 * torch.ones_like(words).cumsum(-1) - 1,
-    ]
-    queries = read(torch.cat(parts, 1), positions, sees, torch.cat(ends, 1))
-    return queries[:, :1], queries[:, 1:2], queries[:, 2:]
+    nodes = torch.arange(in_text.shape[-1], device=start.device)
+    is_ancestor = (in_text.mT @ in_text > 0) & (nodes[:, None] > nodes)
+    sees = is_ancestor | (nodes[:, None] == nodes)
+    ends = (in_text * nodes).argmax(-1)
+    return read(torch.cat(tokens, 1), is_ancestor.long().sum(-1), sees, ends)

@@ -19,11 +19,11 @@ from modeling_paml.candidate_lexicon import (
 from modeling_paml.candidate_model import CandidateModel
 
 from ..core.batching import batched
-from ..core.english import ARTICLES, SPATIAL_WORDS, word_set
+from ..core.english import ARTICLES, QUANTIFIERS, SPATIAL_WORDS, word_set
 from ..core.errors import PamlError
 from ..processing.processing_paml import PamlProcessor
 
-SILENT_WORDS = ARTICLES | set(string.punctuation)
+SILENT_WORDS = ARTICLES | QUANTIFIERS | set(string.punctuation)
 # They say which thing is meant, or end its name: "the second left pawn behind the king".
 FUNCTION_WORDS = SPATIAL_WORDS | word_set(
     """most big bigger biggest large larger largest small smaller smallest little tall taller

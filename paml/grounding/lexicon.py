@@ -6,31 +6,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core.batching import batched
+from ..core.english import plural, singular
 from ..core.errors import PamlError
 
 if TYPE_CHECKING:
     from modeling_paml.candidate_encoder import CandidateEncoder
+    from modeling_paml.candidate_roles import RoleTagger
 
 NAMES_FILE = Path(__file__).with_name("names.toml")
 END_OF_WORD = "</w>"
 
 
 class EverydayName(NamedTuple):
-    """sort: its section of the file. alike: the names on its line, itself among them."""
+    """sort: its section of the file. alike: the names on its line, itself among them.
+    kinds: what it is a kind of.
+    """
 
     sort: str
     alike: tuple[str, ...]
+    kinds: tuple[str, ...]
 
 
 @cache
 def everyday_names() -> dict[str, EverydayName]:
-    sections = tomllib.loads(NAMES_FILE.read_text("utf-8"))
-    return {
-        name: EverydayName(sort, tuple(line.split(", ")))
-        for sort, lines in sections.items()
-        for line in lines.splitlines()
-        for name in line.split(", ")
-    }
+    names = {}
+    for sort, lines in tomllib.loads(NAMES_FILE.read_text("utf-8")).items():
+        for line in lines.splitlines():
+            wider, _, listed = line.rpartition(": ")
+            kinds, alike = wider.split(", ") if wider else [], listed.replace("*", "").split(", ")
+            for name, marked in zip(alike, listed.split(", "), strict=True):
+                own = kinds if marked == name else [*kinds, alike[0]]
+                names[name] = EverydayName(sort, tuple(alike), tuple(own))
+    return names
 
 
 def rare_words(tokenizer: Any, count: int) -> list[str]:
@@ -63,3 +70,18 @@ def add_lexicon(encoder: "CandidateEncoder", tokenizer: Any, reader: Any) -> Non
     spelt[tokenizer.bos_token_id] = [reader.cls_token_id]
     spelt[tokenizer.eos_token_id] = [reader.sep_token_id]
     lexicon.pieces.copy_(torch.tensor([(ids + [0] * PIECES)[:PIECES] for ids in spelt]))
+
+
+def add_singulars(tagger: "RoleTagger", tokenizer: Any) -> None:
+    """The last token of each plural, with that of its singular, where the others are the same."""
+    vocabulary = tokenizer.get_vocab()
+    irregular = {plural(name): name for name in everyday_names() if name.isalpha()}
+    singulars = list(range(len(tagger.singulars)))
+    for token, number in vocabulary.items():
+        if (word := token.removesuffix(END_OF_WORD)) != token and word not in everyday_names():
+            guesses = irregular.get(word, word), singular(word), word.removesuffix("s")
+            known = (vocabulary.get(each + END_OF_WORD) for each in guesses if each != word)
+            singulars[number] = next(filter(None, known), number)
+    tagger.singulars.copy_(tagger.singulars.new_tensor(singulars))
+    neutral = tokenizer(["thing", "things"], add_special_tokens=False).input_ids
+    tagger.neutral_nouns.copy_(tagger.singulars.new_tensor([ids[-1] for ids in neutral]))

@@ -15,7 +15,7 @@ from ..core.downloads import model_folder, quiet_transformers
 from ..core.errors import PamlError
 from ..core.presets import BERT, DINO_V2, MINI_LM, OWL_VIT, VIT, choose_preset, hub_id
 from ..processing.processing_paml import PamlProcessor
-from .lexicon import add_lexicon, everyday_names
+from .lexicon import add_lexicon, add_singulars, everyday_names
 from .loading import LOADER
 
 
@@ -95,6 +95,7 @@ PRESETS = {
             "num_prototypes": 128,
             "prototype_size": 96,
             "num_stages": 2,
+            "feature_dropout": 0.35,
             "intermediate_size": 192,
         },
     ),
@@ -124,6 +125,8 @@ def new_model(
     if model.config.has_candidates:
         reader, tokenizer = tokenizer, AutoTokenizer.from_pretrained(vision)
         add_lexicon(model.encoder, tokenizer, reader)
+        if model.config.use_roles:
+            add_singulars(model.encoder.tagger, tokenizer)
         image_processor.image_sizes = model.encoder.sizes.image_sizes
         image_processor.instance_threshold = FIRST_THRESHOLD
     return model, PamlProcessor(image_processor, tokenizer)

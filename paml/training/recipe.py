@@ -107,6 +107,7 @@ class GroundingRecipe(BoxRecipe, NetworkRecipe):
     absent_phrases: Count = _flag(0, "generate this many phrases a photo for what it lacks")
     class_expressions: Count = _flag(0, "as expressions, from detection data's complete boxes")
     absent_classes: Count = _flag(0, "add this many classes a photo that detection data lacks")
+    num_mosaics: Count = _flag(0, "generate expressions on this many mosaics of detection data too")
     num_pseudo_labels: Count = _flag(0, "phrases a photo and step that keep the detector's answer")
     num_hard_negatives: Count = _flag(0, "absent classes a photo and step that the detector sees")
     augment: bool = _flag(False, "flip, crop, shrink, shift and recolour; nothing is cached")

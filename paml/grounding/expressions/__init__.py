@@ -2,5 +2,6 @@
 
 from .from_classes import generate_from_classes
 from .generation import generate
+from .mosaics import make_mosaics
 
-__all__ = ["generate", "generate_from_classes"]
+__all__ = ["generate", "generate_from_classes", "make_mosaics"]

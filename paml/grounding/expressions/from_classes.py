@@ -2,26 +2,29 @@
 long and still mean one thing, and a class that a photo lacks is a true negative.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 
-from ...core.english import DEPTHS, SIDES, indefinite_article, with_article
+from ...core.english import DEPTHS, SIDES, SPATIAL_WORDS, indefinite_article, plural, with_article
 from ...core.progress import progress
 from ...data.corpus import Corpus
 from ..lexicon import everyday_names
 from .clauses import Clause, clauses
+from .contrasts import Meant, by_colour, misfits, negations
 from .generation import Row, as_generated, new_row
 from .scene import Thing, area
 from .spatial import TEMPLATES, places
-from .templates import SYNONYMS, group_phrase, paraphrase, synonym
+from .templates import SYNONYMS, paraphrase, plural_phrase, synonym
 from .vocabulary import COLOURS, DETERMINERS, PEOPLE, WORN, words_of
 
-MIN_TARGET_AREA, MIN_LANDMARK_AREA = 0.012, 0.002  # of the photo's area
+MIN_TARGET_AREA, MIN_LANDMARK_AREA = 0.008, 0.002  # of the photo's area
 MIN_DISTRACTOR_SHARE = 0.12  # a namesake with less of the target's area is no distractor
 LONE_OBJECT_RATE = 0.35  # how often a thing with no distractor is described
 PARAPHRASE_RATE = 0.3  # how often a class is also asked for in other words
-GROUP_RATE = 0.7  # how often several of a class are asked for together
+PLURAL_RATE = 0.7  # how often several of a class are asked for together
+CONTRAST_SHARE = 0.25  # negations, and as many misfits, for each other expression
 
 Descriptions = dict[tuple[str, tuple[int, ...]], list[str]]  # by photo and rounded box
 
@@ -53,7 +56,11 @@ def _generate(
         if expressions:
             made = list(_describe(things, descriptions, rng))
             rows += rng.sample(made, min(expressions, len(made)))
-            rows += [*_paraphrases(things, rng), *_groups(things, rng)]
+            rows += [*_paraphrases(things, rng), *_plurals(things, rng)]
+            for meant in _contrasts(things, corpus.classes, descriptions, rng):
+                count = int(CONTRAST_SHARE * expressions + rng.random())
+                for phrase, own in rng.sample(meant, min(count, len(meant))):
+                    rows += [new_row(t.row, phrase) for t in own] or [_no_target(things, phrase)]
         rows += _absent(things, corpus.classes, cooccurrences, absent, rng)
     return as_generated(corpus, rows)
 
@@ -75,7 +82,7 @@ def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> I
         if telling and wanted:
             more = f" and {_say(true, rng)}" if true[1:] and rng.random() < 0.15 else ""
             subject = _definite(synonym(name.lower(), rng), rng)
-            phrases.append(f"{subject} {_say(telling, rng)}{more}")
+            phrases.append(_possessive(f"{subject} {_say(telling, rng)}{more}", rng))
         real = descriptions.get(_key(thing.row), [])
         subjects = [text for text in real if _opens_with(name, text)]
         for subject in rng.sample(subjects, min(2, len(subjects))):
@@ -93,8 +100,15 @@ def _say(choices: Sequence[Clause], rng: Random) -> str:
     landmark = synonym(clause.landmark, rng)
     landmark = rng.choice([with_article(landmark), f"the {landmark}"])
     template = rng.choice(clause.templates).replace("*", landmark)
-    is_predicate = not template.startswith(("with ", "that "))
+    is_predicate = not template.startswith(("with ", "that ", "of "))
     return rng.choice(["", "", "that is ", "which is "]) * is_predicate + template
+
+
+def _possessive(phrase: str, rng: Random) -> str:
+    """At times "the tie of the person" becomes "the person's tie"."""
+    found = re.fullmatch(r"(?:the|an?) ([\w ]+?) of ((?:the|an?) \w+)", phrase)
+    is_part = found and not SPATIAL_WORDS & {*words_of(phrase)} and " is" not in phrase
+    return f"{found[2]}'s {found[1]}" if found and is_part and rng.random() < 0.4 else phrase
 
 
 def _paraphrases(things: list[Thing], rng: Random) -> Iterator[Row]:
@@ -104,16 +118,38 @@ def _paraphrases(things: list[Thing], rng: Random) -> Iterator[Row]:
             yield from (new_row(t.row, phrase) for t in things if t.row["phrase"] == name)
 
 
-def _groups(things: list[Thing], rng: Random) -> Iterator[Row]:
-    """Such as "two dogs", with one box around both, as in Flickr30K Entities and gRefCOCO."""
-    for name in dict.fromkeys(thing.row["phrase"] for thing in things):
-        kin = [thing for thing in things if thing.row["phrase"] == name]
-        largest = max(area(thing.box) for thing in kin)
-        boxes = [t.row["box"] for t in kin if area(t.box) > MIN_DISTRACTOR_SHARE * largest]
-        if len(boxes) > 1 and largest > MIN_TARGET_AREA and rng.random() < GROUP_RATE:
-            x0, y0, x1, y1 = zip(*boxes, strict=True)
-            row = new_row(kin[0].row, group_phrase(name.lower(), len(boxes), rng))
-            yield {**row, "box": [min(x0), min(y0), max(x1), max(y1)]}
+def _plurals(things: list[Thing], rng: Random) -> Iterator[Row]:
+    """Such as "two dogs", with a row for each."""
+    for name in dict.fromkeys(thing.name for thing in things):
+        kin = [thing for thing in things if thing.name == name]
+        if kin[1:] and _prominent(kin) and plural(name) != name and rng.random() < PLURAL_RATE:
+            phrase = plural_phrase(name, len(kin), rng)
+            yield from (new_row(thing.row, phrase) for thing in kin)
+
+
+def _contrasts(
+    things: list[Thing], classes: Sequence[str], descriptions: Descriptions, rng: Random
+) -> tuple[list[Meant], ...]:
+    """Negations, misfits, and twice those that real descriptions give."""
+    present = dict.fromkeys(thing.name for thing in things)
+    absent = [name for name in map(str.lower, classes) if name not in present]
+    said = {thing: descriptions.get(_key(thing.row), []) for thing in things}
+    negated, unfit, coloured = list[Meant](), list[Meant](), list[Meant]()
+    for name in present if absent else ():
+        if kin := _prominent([thing for thing in things if thing.name == name]):
+            others = [thing for thing in things if thing.name != name]
+            negated += negations(kin, others, rng.choice(absent), rng)
+            unfit += misfits(kin, others, rng.choice(absent), rng)
+            coloured += by_colour(kin, said, rng)
+    fitting = [each for each in coloured if each[1]]
+    return negated, unfit, fitting, fitting, [each for each in coloured if not each[1]]
+
+
+def _prominent(kin: list[Thing]) -> list[Thing]:
+    """Those of one class that someone would count, if any is large enough to speak of."""
+    largest = max(area(thing.box) for thing in kin)
+    seen = [thing for thing in kin if area(thing.box) > MIN_DISTRACTOR_SHARE * largest]
+    return seen if largest > MIN_TARGET_AREA else []
 
 
 def _absent(
@@ -141,7 +177,11 @@ def _absent(
             phrase = _template(["left", "right", "middle"], rng).replace("*", phrase)
         elif chance < 0.45:
             phrase = paraphrase(phrase, rng)
-        yield {**new_row(things[0].row, phrase), "box": None}
+        yield _no_target(things, phrase)
+
+
+def _no_target(things: list[Thing], phrase: str) -> Row:
+    return {**new_row(things[0].row, phrase), "box": None}
 
 
 def _count_cooccurrences(photos: Iterable[list[Thing]]) -> dict[str, Counter[str]]:

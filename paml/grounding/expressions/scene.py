@@ -32,6 +32,11 @@ class Thing:
         self.is_single &= name.number == 1
 
     @property
+    def name(self) -> str:
+        """Its class, in detection data."""
+        return str(self.row["phrase"]).lower()
+
+    @property
     def is_person(self) -> bool:
         return "person" in self.kinds
 

@@ -42,7 +42,9 @@ def synonym(name: str, rng: Random) -> str:
 def paraphrase(name: str, rng: Random) -> str:
     called = synonym(name, rng)
     article = with_article(called)
-    return rng.choice([called, article, article, f"the {called}", f"a photo of {article}"])
+    return rng.choice(
+        [called, article, article, f"the {called}", f"every {called}", f"a photo of {article}"]
+    )
 
 
 def plain_phrases(name: str) -> list[str]:
@@ -54,7 +56,7 @@ def plain_phrases(name: str) -> list[str]:
     coloured = [f"{colour} {name}" for colour in rng.sample(sorted(COLOURS), count)]
     if sort in ("stuff", "pairs"):
         return [name, f"the {name}", *coloured]
-    phrases = [name, with_article(name), f"the {name}", plural(name), *map(with_article, coloured)]
+    phrases = [name, with_article(name), f"the {name}", *map(with_article, coloured)]
     phrases.append(with_article(f"{rng.choice(ADJECTIVES)} {name}"))
     if sort in ("worn", "parts"):
         phrases.append(f"{rng.choice(['his', 'her', 'its'])} {name}")
@@ -68,8 +70,8 @@ def rare_phrases(name: str, first: str, second: str) -> list[str]:
     return [first, with_article(f"{second} {name}") if len(second) % 2 else f"{second} {name}"]
 
 
-def group_phrase(name: str, count: int, rng: Random) -> str:
-    """A phrase for several things together, which have one box."""
+def plural_phrase(name: str, count: int, rng: Random) -> str:
+    """A phrase for all of several things."""
     amounts = [NUMERALS[count]] * 3 if count in NUMERALS else ["many", "a crowd of"]
     amounts += ["a group of", "several"] if count > 2 else ["a pair of", "both"]
-    return f"{rng.choice(amounts)} {plural(name)}"
+    return f"{rng.choice([*amounts, '', '', '', 'the', 'all the'])} {plural(name)}".strip()

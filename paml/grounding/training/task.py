@@ -7,6 +7,8 @@ from accelerate import Accelerator
 from torch import nn
 from transformers import BatchFeature
 
+from modeling_paml.candidate_role_encoder import RoleEncoder
+
 from ...core.digests import weights_digest
 from ...core.errors import PamlError
 from ...core.progress import plural
@@ -16,12 +18,13 @@ from ...training.metrics import Metrics
 from ...training.recipe import DetectionRecipe, GroundingRecipe
 from ...training.sampling import Plan, Sample
 from ...training.task import Loss, Start, Task, with_settings
-from ..expressions import generate, generate_from_classes
+from ..expressions import generate, generate_from_classes, make_mosaics
 from ..loading import load_model
 from ..presets import new_model
 from .batches import Batcher
 from .detection import CLASS_HEAD, can_detect, is_detection_data
 from .hard_negatives import HardNegatives
+from .language import LANGUAGE, learn_language
 from .pseudo_labels import Teacher
 from .rows import PhraseRows
 from .validation import GroundingMetrics, validate_and_calibrate
@@ -35,11 +38,12 @@ ONLY_FOR = {
 }
 DENSE_MAP = "use_dense_map"
 ADDABLE = ("instance_picker.",)
+PER_MOSAIC = 3  # times a photo's expressions
 
 
 class Grounding(Task[GroundingRecipe]):
     metrics = GroundingMetrics
-    idle = (CLASS_HEAD,)
+    idle = (CLASS_HEAD, *LANGUAGE)
 
     @classmethod
     def recipe_for(cls, init: str | None, corpora: list[Corpus]) -> str | None:
@@ -52,7 +56,7 @@ class Grounding(Task[GroundingRecipe]):
     def add_generated(
         cls, recipe: GroundingRecipe, training: list[Corpus], validation: list[Corpus]
     ) -> tuple[list[Corpus], list[Corpus]]:
-        for name in ("class_expressions", "absent_classes", "num_hard_negatives"):
+        for name in ("class_expressions", "absent_classes", "num_mosaics", "num_hard_negatives"):
             if getattr(recipe, name) and not any(corpus.classes for corpus in training):
                 raise PamlError(f"{name} needs detection data")
         if recipe.class_expressions or recipe.absent_classes:
@@ -60,6 +64,11 @@ class Grounding(Task[GroundingRecipe]):
             training = [*training, *generate_from_classes(training, *counts)]
             # Absent classes in validation calibrate the score.
             validation = [*validation, *generate_from_classes(validation, 0, *counts[1:])]
+        if recipe.num_mosaics:
+            detection = next(corpus for corpus in training if corpus.classes)
+            mosaics = make_mosaics(detection, recipe.num_mosaics, recipe.seed)
+            counts = PER_MOSAIC * recipe.class_expressions, recipe.absent_classes, recipe.seed
+            training = [*training, *generate_from_classes([mosaics], *counts)]
         if recipe.expressions or recipe.absent_phrases:
             sizes = recipe.expressions, recipe.absent_phrases, recipe.seed
             training = [*training, generate(mix(training), *sizes)]
@@ -78,6 +87,7 @@ class Grounding(Task[GroundingRecipe]):
             model, self.processor = load_model(init)
             self.model = with_settings(model, settings, init, ADDABLE, bool(saved))
         self.grid_size: int | None = None
+        self.is_new = init is None and not saved
         self.processor.classes = self.model.config.classes or ()
         instances = self.model.config.has_candidates
         for name in (name for name in ONLY_FOR[not instances] if getattr(recipe, name)):
@@ -108,8 +118,11 @@ class Grounding(Task[GroundingRecipe]):
         }
 
     def cache(self) -> None:
+        encoder = self.model.encoder
+        if self.is_new and isinstance(encoder, RoleEncoder):
+            run = self.plan.total_steps, self.recipe.seed
+            learn_language(encoder, self.processor.tokenizer, self.rows.texts, *run)
         if not self.recipe.backbone_learning_rate and not self.recipe.augment:
-            encoder = self.model.encoder
             added = [*self.teacher.phrases, *self.negatives.phrases]
             self.batcher.cache_features(encoder, self.plan.used(), added)
             self.validation_batcher.cache_features(encoder, self.validation_rows.samples(1))

@@ -1,0 +1,44 @@
+"""Lower the score of a part inside its whole, and of a box round a group.
+
+Non-maximum suppression keeps both, since they overlap little. This is learnt from boxes and scores
+alone, like the duplicate removal of Hu and others (2018).
+"""
+
+import torch
+from torch import Tensor, nn
+
+from .boxes import TINY, intersection, to_xyxy
+from .layers import Correction
+
+SIZE = 16
+
+
+class PartSuppression(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pairs = nn.Sequential(nn.Linear(5, SIZE), nn.ReLU())
+        self.output = nn.Sequential(nn.Linear(SIZE + 2, SIZE), nn.GELU(), Correction(SIZE, 1))
+
+    def forward(self, logits: Tensor, boxes_cxcywh: Tensor) -> Tensor:
+        """logits: (phrases, candidates). Pairs are (phrases, own box, other box)."""
+        corners, area = to_xyxy(boxes_cxcywh), boxes_cxcywh[..., 2] * boxes_cxcywh[..., 3] + TINY
+        overlap = intersection(corners[:, None], corners[:, :, None])
+        inside, around = overlap / area[:, :, None], overlap / area[:, None]
+        iou = overlap / (area[:, None] + area[:, :, None] - overlap)
+        # Duplicates are left to suppression, or two that tie would lower each other.
+        distinct = (5 * (0.75 - iou)).clamp(0, 1) * (logits[:, None] + 3).sigmoid()
+
+        lead = (logits[:, None] - logits[:, :, None]).clamp(-4, 4) / 2
+        strength = 2 * logits.sigmoid()[:, None].expand_as(lead)
+        pairs = torch.stack([2 * inside, 2 * around, 4 * iou, lead, strength], -1)
+        weights = distinct * inside.maximum(around).square()
+        pooled = (self.pairs(pairs.to(self.pairs[0].weight.dtype)) * weights[..., None]).amax(2)
+
+        # The members of a group lie apart, and fill it.
+        members = distinct * around**4 * logits.sigmoid()[:, None] * inside.sqrt()
+        mass = members.sum(-1, keepdim=True)
+        centres = boxes_cxcywh[..., :2]
+        mean, square = (members @ each / (mass + 0.01) for each in (centres, centres.square()))
+        spread = (square - mean.square()) / (boxes_cxcywh[..., 2:].square() + TINY)
+        group = torch.cat([mass, 32 * spread.amax(-1, keepdim=True) * mass], -1).tanh() * 2
+        return logits + 2 * self.output(torch.cat([pooled, group], -1).to(pooled.dtype))[..., 0]

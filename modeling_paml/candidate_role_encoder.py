@@ -1,0 +1,160 @@
+"""The encoder that takes a phrase apart, so that its subject decides what is boxed.
+
+The detector is asked for the subject and for each landmark on their own. The text backbone reads
+"thing" in place of each noun, so it treats a new noun just as it does those of training.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .candidate_encoder import CandidateEncoder, CandidatePhotos, Candidates, Selection, take
+from .candidate_landmarks import LandmarkAttention, Landmarks
+from .candidate_roles import PARSE_WIDTHS, PLURAL, KindEncoder, Parse, RoleTagger, find_spans, parse
+from .configuration_paml import CandidateConfig
+from .detector import Spans, is_word
+
+NUM_WHOLE_FEATURES = 3
+
+
+class RoleEncoder(CandidateEncoder):
+    def __init__(self, config: CandidateConfig) -> None:
+        super().__init__(config)
+        embedding_size = self.text_backbone.get_input_embeddings().embedding_dim
+        self.widths = self.widths[0] + sum(PARSE_WIDTHS), self.widths[1]
+        self.tagger = RoleTagger(embedding_size, self.sizes.vocab_size)
+        self.kinds = KindEncoder(self.sizes.query_size)
+        self.noun_projection = nn.Linear(self.sizes.query_size, config.fusion_size, bias=False)
+        self.whole_projection = nn.Linear(NUM_WHOLE_FEATURES, config.hidden_size, bias=False)
+        self.landmark_attention = LandmarkAttention(config.hidden_size)
+
+    @property
+    def phrase_readers(self) -> tuple[Any, ...]:
+        return *super().phrase_readers, self.tagger
+
+    def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each token's role, and the ids with a plural subject in the singular."""
+        roles = self.tagger.tag(self.respell(input_ids), is_word(input_ids))
+        return roles, torch.where(roles == PLURAL, self.tagger.singulars[input_ids], input_ids)
+
+    def centred(self, queries: Tensor) -> Tensor:
+        """All queries point much the same way, so this keeps only what tells them apart."""
+        return F.layer_norm(queries - self.lexicon.names.mean(0), queries.shape[-1:])
+
+    def singular(self, input_ids: Tensor) -> Tensor:
+        return self.read_roles(input_ids)[1]
+
+    @torch.no_grad()
+    def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """Each token in its context, its `Parse`, and a query.
+
+        The start token has the subject's query, and the subject's head the whole phrase's. For a
+        plural it is the other way round, since its one box goes round them all. The end token has
+        the prompted subject's, a landmark's head that landmark's, and another word its own.
+        """
+        roles, singular_ids = self.read_roles(input_ids)
+        spans = find_spans(roles)
+        parsed = parse(roles, spans, singular_ids)
+        is_read, is_plural = parsed.is_read[..., 0], parsed.is_plural.any(1, keepdim=True)
+
+        is_real = is_read if attention_mask is None else is_read & attention_mask.bool()
+        neutral = self.tagger.neutral_nouns[(is_plural[..., 0] & spans[:, 0]).long()]
+        words = self.text_backbone(
+            inputs_embeds=self.respell(torch.where(parsed.is_noun[..., 0], neutral, input_ids)),
+            attention_mask=is_real.long(),
+            position_ids=is_read.long().cumsum(-1) - 1,
+        ).last_hidden_state
+
+        # A phrase with no subject, such as "second from left", stands in for one.
+        everything = Spans.whole(input_ids)
+        has_subject = spans[:, :1].any(-1, keepdim=True)
+        own, landmarks = spans[:, :1] | (everything.is_kept & ~has_subject), spans[:, 1:]
+        prompt = torch.cat([self.lexicon.prompt, self.lexicon.prompt[:1]])  # "a photo of a"
+        whole, subject, prompted, alone = self.detector.embed_phrases(
+            everything,
+            Spans(singular_ids, own),
+            Spans(singular_ids, torch.cat([own & ~landmarks.any(1, True), landmarks], 1), prompt),
+            Spans.each_word(input_ids, ~parsed.is_noun[..., 0]),
+        )
+        first, second = (torch.where(is_plural, *p) for p in [(whole, subject), (subject, whole)])
+        queries = torch.cat([first, alone, prompted[:, :1]], 1)
+        queries = torch.where((input_ids == input_ids.max())[..., None], prompted[:, :1], queries)
+        at_heads = parsed.heads.to(second.dtype) @ torch.cat([second, prompted[:, 1:]], 1)
+        queries = torch.where(parsed.heads.any(-1, keepdim=True), at_heads, queries)
+        return torch.cat([part.to(words.dtype) for part in (words, *parsed, queries)], -1)
+
+    def gather(
+        self,
+        photos: CandidatePhotos,
+        tokens: Tensor,
+        words: Tensor,
+        queries: Tensor,
+        photo_index: Tensor,
+    ) -> Selection:
+        """Each landmark also gets the tokens that fit it best."""
+        heads = self._split(words)[1].heads.float().mT @ queries.float()
+        count = min(self.config.num_landmark_candidates, photos.keys.shape[1])
+        each = [self.match(photos, query, photo_index) for query in heads[:, 1:].split(1, 1)]
+        logits, best = torch.stack(each, 1).topk(count)
+        objectness, boxes = (take(t, best.flatten(1), photo_index) for t in photos[3:5])
+        objectness, boxes = (t.unflatten(1, best.shape[1:]) for t in (objectness, boxes))
+        landmarks = Landmarks(boxes, self.teach(logits, logits, objectness, boxes)[1])
+        selection = super().gather(photos, tokens, words, queries, photo_index)
+        return selection._replace(landmarks=landmarks)
+
+    def describe(
+        self, selection: Selection, words: Tensor, queries: Tensor, mask: Tensor
+    ) -> Candidates:
+        words, parsed = self._split(words)
+        heads, is_plural = parsed.heads, parsed.is_plural.amax(1) > 0
+        has_subject = heads[..., 0].amax(1, keepdim=True) > 0
+        first, prompted = selection.logits[..., 0], self.last(selection.logits, mask)
+        second = (selection.logits * heads[:, None, :, 0]).sum(-1).where(has_subject, first)
+
+        is_generic = self.generic_rows(words)
+        nouns = self.noun_projection(self.centred(self._nouns(queries, is_generic)).to(words.dtype))
+        image = self.embed_candidates(selection, prompted, is_generic)
+        image = image + self.whole_projection(_compare(second, first).to(image.dtype))
+        words = self.embed_words(words) + nouns * parsed.is_noun / 4
+        candidates = self.fuse(selection, image, words, mask * parsed.is_read[..., 0], prompted)
+
+        text = candidates.text
+        links = parsed.links / parsed.links.sum(1, keepdim=True).clamp(min=1)
+        relations = torch.cat([w.to(text.dtype).mT @ text for w in (heads[..., 1:], links)], -1)
+        features, priors = self.landmark_attention(
+            candidates.boxes_cxcywh, selection.landmarks, relations, heads[..., 1:].amax(1)
+        )
+        subject = torch.where(is_plural, second, first)
+        score = self.teach(subject, prompted, candidates.objectness, candidates.boxes_cxcywh)[1]
+        is_plain = parsed.selects.amax(1) == 0
+        own_query = torch.where(is_plural, (heads[..., :1] * queries).sum(1), queries[:, 0])
+        with torch.no_grad():
+            kinds = self.kinds(self.centred(own_query).to(words.dtype), parsed.hashes)
+        return candidates._replace(
+            image=candidates.image + features,
+            teacher_score=score,
+            priors=priors,
+            is_plural=is_plural,
+            is_plain=is_plain,
+            is_name=is_plain & ~is_plural & (parsed.is_attribute.amax(1) == 0),
+            kinds=kinds,
+        )
+
+    def _split(self, words: Tensor) -> tuple[Tensor, Parse]:
+        return words[..., : -sum(PARSE_WIDTHS)], Parse.unpack(words[..., -sum(PARSE_WIDTHS) :])
+
+    def _nouns(self, queries: Tensor, is_generic: Tensor | None) -> Tensor:
+        """What each noun is still counts for a little: "blue shirt" can mean a person. A generic
+        row has any names here, so that an unfamiliar one changes nothing.
+        """
+        if is_generic is None:
+            return queries
+        drawn = torch.randint(len(self.lexicon.names), queries.shape[:2], device=queries.device)
+        return torch.where(is_generic, self.lexicon.names[drawn], queries)
+
+
+def _compare(logits: Tensor, others: Tensor) -> Tensor:
+    gap = logits - logits.amax(-1, keepdim=True)
+    return torch.stack([logits - others, gap / 2 + 1, 2 * gap.exp()], -1)

@@ -1,0 +1,107 @@
+"""Detection data in which one class stands in a row, beside things that have nothing to do with it.
+
+In real photos the context often gives the answer away. Here only the words can.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ...core.digests import file_digest, value_digest
+from ...core.files import atomic_write, cache_dir
+from ...core.progress import progress
+from ...data.corpus import Corpus
+from ...processing.photos import load_photo
+from .generation import Row, as_generated, new_row
+
+CELL = 256  # pixels
+COLUMNS = 2, 2, 2, 3, 3, 4
+MIN_AREA = 0.03  # of its photo, for the object that a cell is cut round. It has no namesake there.
+MIN_VISIBLE = 0.35  # the share of another object that must lie in the cell for it to keep a box
+
+Cell = tuple[Row, tuple[int, int, int, int], bool]  # an object, the window round it, and a flip
+
+
+def make_mosaics(corpus: Corpus, count: int, seed: int) -> Corpus:
+    """Their pictures are kept in the cache."""
+    photos, large = defaultdict(list), defaultdict(list)
+    for row in corpus.rows.to_list():
+        photos[row["image"]].append(row)
+    for own in photos.values():
+        counts = Counter(row["phrase"] for row in own)
+        for row in (row for row in own if counts[row["phrase"]] == 1):
+            x0, y0, x1, y1 = row["box"]
+            if (x1 - x0) * (y1 - y0) > MIN_AREA * row["width"] * row["height"]:
+                large[row["phrase"]].append(row)
+    rows = []
+    for number in progress(range(count if large else 0), "Making mosaics", "mosaics"):
+        cells = _draw_cells(list(large.values()), Random(f"{seed} {number}"))
+        rows += _paste(cells, photos, f"mosaic {number + 1} of {corpus.name}")
+    made = as_generated(corpus, rows)
+    return replace(made, name=f"mosaics of {corpus.name}", classes=corpus.classes, cut_from=corpus)
+
+
+def _draw_cells(by_class: list[list[Row]], rng: Random) -> list[list[Cell]]:
+    columns, repeated = rng.choice(COLUMNS), rng.choice(by_class)
+    first = _cut(rng.choice(repeated), rng)
+    kin = [first]
+    for number in range(1, rng.randint(2, columns)):
+        is_copy = rng.random() < 0.5
+        kin.append(
+            (*first[:2], number % 2 != first[2]) if is_copy else _cut(rng.choice(repeated), rng)
+        )
+    others = [_cut(rng.choice(rng.choice(by_class)), rng) for _ in range(2 * columns - len(kin))]
+    cells = kin + others
+    if rng.random() < 0.2:
+        rng.shuffle(cells)
+    grid = rng.sample([rng.sample(cells[:columns], columns), cells[columns:]], 2)
+    return [list(line) for line in zip(*grid, strict=True)] if rng.random() < 0.3 else grid
+
+
+def _cut(row: Row, rng: Random) -> Cell:
+    low, high = np.reshape(row["box"], (2, 2))
+    size = np.array([row["width"], row["height"]])
+    side = np.minimum(max((high - low).max() * rng.uniform(1.05, 2), size.min() / 2), size)
+    start = np.clip(low - rng.random() * (side - (high - low)), 0, size - side)
+    x0, y0, x1, y1 = np.concatenate([start, start + side]).round().astype(int).tolist()
+    return row, (x0, y0, x1, y1), rng.random() < 0.5
+
+
+def _paste(grid: list[list[Cell]], photos: dict[str, list[Row]], source: str) -> list[Row]:
+    key = value_digest([[(file_digest(r["image"]), *cut) for r, *cut in line] for line in grid])
+    path = cache_dir() / "mosaics" / f"{key[:32]}.jpg"
+    picture, rows = Image.new("RGB", (CELL * len(grid[0]), CELL * len(grid))), list[Row]()
+    common = {
+        "image": str(path),
+        "width": picture.width,
+        "height": picture.height,
+        "source": source,
+    }
+    for down, line in enumerate(grid):
+        for across, (anchor, window, flip) in enumerate(line):
+            corner = CELL * across, CELL * down
+            cell = load_photo(anchor["image"]).resize((CELL, CELL), box=window)
+            picture.paste(ImageOps.mirror(cell) if flip else cell, corner)
+            for row in photos[anchor["image"]]:
+                if (box := _in_cell(row["box"], window, flip)) is not None:
+                    placed = (CELL * box + corner).flatten().tolist()
+                    rows.append(new_row({**row, **common, "box": placed}, row["phrase"]))
+    if not path.exists():
+        with atomic_write(path) as partial:
+            picture.save(partial, "JPEG", quality=95)
+    return rows
+
+
+def _in_cell(box: list[float], window: tuple[int, ...], flip: bool) -> np.ndarray | None:
+    """Its two corners as fractions of the cell, if enough of it is there."""
+    start, end = np.reshape(window, (2, 2))
+    whole = (np.reshape(box, (2, 2)) - start) / (end - start)
+    seen = whole.clip(0, 1)
+    if np.diff(seen, axis=0).prod() <= MIN_VISIBLE * np.diff(whole, axis=0).prod():
+        return None
+    if flip:
+        seen[:, 0] = 1 - seen[::-1, 0]
+    return seen
