@@ -32,7 +32,8 @@ class PartSuppression(nn.Module):
         strength = 2 * logits.sigmoid()[:, None].expand_as(lead)
         pairs = torch.stack([2 * inside, 2 * around, 4 * iou, lead, strength], -1)
         weights = distinct * inside.maximum(around).square()
-        pooled = (self.pairs(pairs.to(self.pairs[0].weight.dtype)) * weights[..., None]).amax(2)
+        dtype = self.pairs[0].weight.dtype
+        pooled = (self.pairs(pairs.to(dtype)) * weights[..., None]).amax(2)
 
         # The members of a group lie apart, and fill it.
         members = distinct * around**4 * logits.sigmoid()[:, None] * inside.sqrt()
@@ -41,4 +42,4 @@ class PartSuppression(nn.Module):
         mean, square = (members @ each / (mass + 0.01) for each in (centres, centres.square()))
         spread = (square - mean.square()) / (boxes_cxcywh[..., 2:].square() + TINY)
         group = torch.cat([mass, 32 * spread.amax(-1, keepdim=True) * mass], -1).tanh() * 2
-        return logits + 2 * self.output(torch.cat([pooled, group], -1).to(pooled.dtype))[..., 0]
+        return logits + 2 * self.output(torch.cat([pooled, group], -1).to(dtype))[..., 0]

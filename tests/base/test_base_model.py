@@ -8,12 +8,13 @@ from torch.testing import assert_close
 from transformers import AutoModel, OwlViTForObjectDetection
 
 from modeling_paml import detector_prefix_trees
-from modeling_paml.boxes import apply_deltas
-from modeling_paml.candidate_discriminative import box_geometry
+from modeling_paml.boxes import apply_deltas, box_geometry
 from modeling_paml.candidate_losses import choice_loss, instance_loss
 from modeling_paml.configuration_paml import GridConfig
+from modeling_paml.detector import Detector, Spans, is_word
 from paml import PamlError
 from paml.grounding.presets import new_model
+from paml.grounding.training.language import LANGUAGE
 from paml.training.task import with_settings
 from support import TINY, squares, tiny_base, tiny_model, tiny_processor
 
@@ -25,6 +26,12 @@ BOX, OTHER = [4, 4, 44, 50], [50, 8, 90, 60]
 @pytest.fixture(scope="module")
 def trained(tiny_backbones):
     return tiny_base(tiny_backbones)
+
+
+@pytest.fixture(scope="module")
+def whole(tiny_backbones):
+    """It reads a phrase as a whole, as the first stored models do."""
+    return tiny_base(tiny_backbones | {"use_roles": False})
 
 
 @pytest.mark.parametrize("size", [24, 32, 48])
@@ -62,10 +69,10 @@ def test_cached_features_of_two_sizes_share_a_batch(trained):
 
 
 @pytest.mark.parametrize("is_graph", [False, True])
-def test_a_tree_gives_each_text_the_query_that_it_has_alone(trained, monkeypatch, is_graph):
+def test_a_tree_gives_each_text_the_query_that_it_has_alone(whole, monkeypatch, is_graph):
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: is_graph)
     monkeypatch.setattr(detector_prefix_trees, "TEXTS_AT_ONCE", 5)
-    model, processor = trained
+    model, processor = whole
     phrases = ["the red dog", "dog", "the red red", "the dog " * 12]
     found = model.encoder.embed_phrases(**processor(text=phrases))[..., 16:]
     for phrase, queries in zip(phrases, found, strict=True):
@@ -76,8 +83,20 @@ def test_a_tree_gives_each_text_the_query_that_it_has_alone(trained, monkeypatch
         assert_close(queries[: len(alone)], alone)
 
 
-def test_the_word_encoder_reads_whole_words_as_its_own_tokenizer_spells_them(trained):
+def test_both_trees_equal_the_plain_path_on_any_spans(trained, monkeypatch):
     model, processor = trained
+    ids = processor(text=["the red dog", "dog", "the dog " * 12]).input_ids
+    owners = torch.randint(4, ids.shape, generator=torch.Generator().manual_seed(0))
+    is_kept = (owners[:, None] == torch.arange(3)[:, None]) & is_word(ids)[:, None]
+    spans = Spans(ids, is_kept, model.encoder.lexicon.prompt), Spans.whole(ids)
+    detector = model.encoder.detector
+    assert_close(detector.embed_phrases(*spans), plain := Detector.embed_phrases(detector, *spans))
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)
+    assert_close(detector.embed_phrases(*spans), plain)
+
+
+def test_the_word_encoder_reads_whole_words_as_its_own_tokenizer_spells_them(whole):
+    model, processor = whole
     ours = model.encoder.embed_phrases(**processor(text=["the red dog"]))[..., :16]
     theirs = model.encoder.text_backbone(**tiny_processor()(text=["the red dog"]))[0]
     assert_close(ours, theirs)
@@ -87,7 +106,9 @@ def test_the_geometry_of_two_boxes():
     boxes = torch.tensor([[[0.25, 0.5, 0.5, 1.0], [0.5, 0.25, 0.5, 0.5]]])
     orders = [math.tanh(16 * each) for each in (0.25, -0.25, -0.5, math.log(0.5) / 10)]
     distances, overlaps = [0.75, -0.75, 0.75 * 2**0.5], [3 * 0.5, 3 * 0.25, 3 * 0.2]
-    assert box_geometry(boxes)[0, 0, 1].tolist() == pytest.approx(orders + distances + overlaps)
+    assert box_geometry(boxes, boxes)[0, 0, 1].tolist() == pytest.approx(
+        orders + distances + overlaps
+    )
 
 
 def test_a_correction_is_in_shares_of_the_box():
@@ -132,11 +153,13 @@ def test_every_weight_of_the_head_learns_and_the_towers_do_not(tiny_backbones, o
     model, processor = tiny_base(tiny_backbones | {"feature_dropout": 0.0})
     model = with_settings(model, {off: False} if off else {}, "base", ()).eval()
     torch.nn.init.normal_(model.decoder.first_query)  # as after the first step
-    inputs = processor(PHOTOS[0], ["dog", "a red dog"])
+    inputs = processor(PHOTOS[0], ["red dog b x", "the dog b y"])
+    model.encoder.tagger.tag = lambda *_: torch.tensor([[0, 2, 3, 1, 6, 0]] * 2)
     labels = model(**inputs).candidate_boxes[:, :2].detach() * 1.1
     model.train()(**inputs, labels=labels).loss.backward()
     for name, weight in model.named_parameters():
-        assert (weight.grad is not None and bool(weight.grad.any())) != ("backbone" in name), name
+        is_frozen = "backbone" in name or name.startswith(LANGUAGE)
+        assert (weight.grad is not None and bool(weight.grad.any())) != is_frozen, name
 
 
 def test_a_pseudo_label_pulls_the_choice_back_to_owl_vits(tiny_backbones):

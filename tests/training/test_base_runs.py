@@ -1,6 +1,7 @@
 """Training on detection data: generated rows, several targets, pseudo-labels and sizes."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -28,6 +29,7 @@ batch_size = 4
 save_every = 2
 validation_fraction = 0.25
 image_sizes = [32, 40]
+num_mosaics = 3
 [terms]
 "inst*.json" = "Ask first."
 """
@@ -61,9 +63,14 @@ def scene(tmp_path):
 def test_generated_expressions_are_true_and_absent_classes_are_absent(scene):
     rows = [row for seed in range(60) for row in generate_from_classes(scene, 9, 2, seed)[0].rows]
     rows = [row for row in rows if row["image"].endswith("0.png")]
-    assert all(
-        row["generated"] and (row["box"] is None) == ("dog" in row["phrase"]) for row in rows
-    )
+    assert all(row["generated"] for row in rows)
+    boxes = {
+        phrase: [r["box"] for r in rows if r["phrase"] == phrase]
+        for phrase in ("two people", "dog")
+    }
+    assert {*map(tuple, boxes["two people"])} == {(5, 10, 25, 60), (60, 10, 80, 60)}
+    assert {*boxes["dog"]} == {None}
+    rows = [row for row in rows if not re.search("not|no |without", row["phrase"])]
     said = {
         name: {r["phrase"] for r in rows if r["box"] == box} for name, (_, box) in SCENE.items()
     }
@@ -115,8 +122,8 @@ def test_a_photo_is_held_out_of_all_the_data_or_of_none(tmp_path):
 
 
 def test_templates():
-    assert {"owl", "an owl", "the owl", "owls"} <= set(plain_phrases("owl"))
-    assert all(p.split()[0] in ("a", "an") for p in plain_phrases("shirt")[4:-1])
+    assert {"owl", "an owl", "the owl"} <= set(plain_phrases("owl"))
+    assert all(p.split()[0] in ("a", "an") for p in plain_phrases("shirt")[3:-1])
 
 
 def test_the_threshold_has_the_best_f1():
@@ -144,7 +151,7 @@ def test_the_recipe_runs_resumes_exactly_and_records_the_terms(train_base, tmp_p
     assert status == 0 and "Resuming after step 2" in err
     whole, resumed = (load_file(tmp_path / run / "model.safetensors") for run in ("whole", "run"))
     torch.testing.assert_close(whole, resumed, atol=0, rtol=0)
-    assert [data.terms for data in Training.read(tmp_path / "run").data] == ["Ask first."] * 2
+    assert [data.terms for data in Training.read(tmp_path / "run").data] == ["Ask first."] * 3
 
 
 def test_fine_tuning_learns_both_squares_and_stores_a_threshold(

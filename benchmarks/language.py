@@ -1,0 +1,151 @@
+"""Do sides, relations, parts, negations, ordinals and attributes count, whatever the noun?
+
+    python -m benchmarks.language --mosaics MOSAICS --flickr FLICKR --detection DATA...
+
+All phrases are generated from test boxes. Each gets its best guess, whatever its score.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from benchmarks.behaviour import auroc, by_photo
+from paml import Grounder, ReadOptions
+from paml.core.batching import batched
+from paml.core.english import COLOURS, with_article
+from paml.core.errors import run_command
+from paml.core.progress import progress
+from paml.data.held_out import load_test_split
+from paml.grounding.evaluation.overlap import HIT
+from paml.grounding.expressions.scene import Scene, Thing, area, share_inside
+from paml.grounding.expressions.spatial import places
+from paml.grounding.expressions.vocabulary import PARTS, WORN, words_of
+from paml.processing.box_overlap import box_iou
+from paml.processing.photos import load_photo
+
+Row = dict[str, Any]
+RIGHT, WRONG = "Attribute, right", "Attribute, wrong"
+
+
+class Question(NamedTuple):
+    kind: str
+    photo: str
+    phrase: str
+    answers: list[Any]  # any of these boxes is right
+
+
+def pair_scenes(rows: list[Row], folder: Path) -> Iterator[Question]:
+    """One class stands twice in a row, once mirrored, and two others in the other row."""
+    for number, (twin, *others) in enumerate(batched(Random(0).sample(rows, len(rows)), 3)):
+        path, side, up = str(folder / f"{number}.png"), twin["width"] // 2, number % 2
+        scene, name = Image.new("RGB", (2 * side, 2 * side)), twin["phrase"]
+        for column, (other, word) in enumerate(zip(others, ["left", "right"], strict=False)):
+            own = _paste(scene, twin, (column * side, (1 - up) * side), column != number // 2 % 2)
+            beside, landmark = _paste(scene, other, (column * side, up * side)), other["phrase"]
+            relation = "above" if up else "below"
+            yield Question("Name", path, f"the {landmark}", [beside])
+            yield Question("Side", path, f"the {word} {name}", [own])
+            yield Question("Relation", path, f"the {name} {relation} the {landmark}", [own])
+            yield Question("Needless words", path, f"the {landmark} on the {word}", [beside])
+        scene.save(path, compress_level=1)
+
+
+def _paste(scene: Image.Image, row: Row, corner: tuple[int, int], flip: bool = False) -> Any:
+    """Copy the quarter of a mosaic that holds a row's box, and return where that box lands."""
+    side, box = scene.width // 2, np.reshape(row["box"], (2, 2))
+    x, y = (box.mean(0) // side * side).astype(int).tolist()
+    tile, box = load_photo(row["image"]).crop((x, y, x + side, y + side)), box - (x, y)
+    if flip:
+        tile, box[:, 0] = ImageOps.mirror(tile), side - box[::-1, 0]
+    scene.paste(tile, corner)
+    return (box + corner).flatten()
+
+
+def about_people(rows: list[Row]) -> Iterator[Question]:
+    """Flickr30K Entities boxes people's clothes and limbs, and names their colours."""
+    things, photo = Scene(rows).things, rows[0]["image"]
+    people = [thing for thing in things if thing.is_person and thing.is_single]
+    said = {word for row in rows for word in words_of(row["caption"] or row["phrase"])}
+    for part in (thing for thing in things if thing.is_single and thing.nouns & (WORN | PARTS)):
+        owners = [person for person in people if share_inside(part.box, person.box) > 0.5]
+        if len(owners) != 1 or not (names := [n for n in part.names if n.noun in WORN | PARTS]):
+            continue
+        name, owner, noun = names[0], owners[0], owners[0].names[0].noun
+        yield Question("Part", photo, f"the {name.noun} of the {noun}", [part.row["box"]])
+        if len(name.colours) != 1 or name.noun not in WORN or name.core.split()[0] not in COLOURS:
+            continue
+        if len(people) == 2:
+            others = [person.row["box"] for person in people if person is not owner]
+            yield Question("Negation", photo, f"the person not wearing {name.colours[0]}", others)
+        wrong = Random(Path(photo).name).choice(sorted(COLOURS - said - {"grey", "gray", "tan"}))
+        for kind, colour in (RIGHT, name.colours[0]), (WRONG, wrong):
+            worn = with_article(f"{colour} {name.noun}")
+            yield Question(kind, photo, f"the {noun} in {worn}", [owner.row["box"]])
+
+
+def ordinals(rows: list[Row]) -> Iterator[Question]:
+    """Of three or more that plainly stand in a row, each but the outer two, from either side."""
+    size = np.tile([rows[0]["width"], rows[0]["height"]], 2)
+    things = [Thing(row, tuple(row["box"] / size)) for row in rows]
+    for name in dict.fromkeys(thing.name for thing in things):
+        kin = sorted((t for t in things if t.name == name), key=lambda thing: thing.centre(0))
+        second = places(kin[1], [kin[0], *kin[2:]]) if kin[2:] else []
+        if {"second left", "middle"} & {*second} and min(area(t.box) for t in kin) > 0.002:
+            for side, ordered in ("left", kin), ("right", kin[::-1]):
+                for word, thing in zip(["second", "third"], ordered[1:-1], strict=False):
+                    phrase = f"the {word} {name} from the {side}"
+                    yield Question("Ordinal", thing.row["image"], phrase, [thing.row["box"]])
+
+
+def report(ground: Grounder, questions: list[Question]) -> None:
+    photos, hits, scores = defaultdict(list), defaultdict(list), defaultdict(list)
+    for question in questions:
+        photos[question.photo].append(question)
+    for path, own in progress(photos.items(), "Grounding", "photos"):
+        [found] = ground.each([(path, [question.phrase for question in own])], threshold=0)
+        for question, row in zip(own, found, strict=True):
+            ious = box_iou(np.array(row["box"]), np.array(question.answers))
+            hits[question.kind].append(ious.max() > HIT)
+            scores[question.kind].append(row["score"])
+    for kind in (kind for kind in hits if kind != WRONG):
+        print(f"{kind}: Acc@0.5 {100 * np.mean(hits[kind]):.1f}, on {len(hits[kind])} phrases")
+    if WRONG in scores:
+        right, wrong = np.array(scores[RIGHT]), np.array(scores[WRONG])
+        threshold = ground.choose_threshold(None, False) or ground.choose_threshold(None, True)
+        print(
+            f"{WRONG}: AUROC {auroc(right, wrong):.3f}. At the threshold of {threshold}, "
+            f"{np.mean(wrong < threshold):.0%} are left out, and {np.mean(right >= threshold):.0%} "
+            "of the right ones kept"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mosaics", help="pictures of four photos, with one box in each")
+    parser.add_argument("--flickr", help="Flickr30K Entities")
+    parser.add_argument("--detection", nargs="+", default=[], metavar="DATA")
+    parser.add_argument("--model", help="default: base")
+    args = parser.parse_args()
+
+    def rows(data: str) -> list[Row]:
+        return [r for r in load_test_split(data, None, ReadOptions()).rows.to_list() if r["box"]]
+
+    with tempfile.TemporaryDirectory() as folder:
+        questions = [*pair_scenes(rows(args.mosaics), Path(folder))] if args.mosaics else []
+        for own in by_photo(rows(args.flickr)).values() if args.flickr else ():
+            questions += about_people(own)
+        for data in args.detection:
+            questions += (q for own in by_photo(rows(data)).values() for q in ordinals(own))
+        report(Grounder.load(args.model, "cpu"), questions)
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(main))
