@@ -16,6 +16,8 @@ SETTING_NAMES = {
     "pseudo_labels": "num_pseudo_labels",
     "hard_negatives": "num_hard_negatives",
 }
+# Where the `base` that a checkpoint of format 1 began from differs from today's.
+FIRST_BASE = {"use_roles": False, "use_part_suppression": False, "feature_dropout": 0.25}
 # One recipe had the settings of all tasks. These are the tasks on which each could take effect.
 CAPTIONER = ("captioning", "pretraining", "scst")
 TASKS_OF = {
@@ -42,7 +44,14 @@ def migrate_checkpoint(state: Record, version: int) -> Record:
         logger.warning("this run began with noun swaps, which no longer apply")
     if init in MODEL_NAMES and not Path(init).is_dir():  # a folder of that name wins
         init = MODEL_NAMES[init]
-    return state | {"recipe": recipe, "init": init}
+    is_built_in = init == "base" and not Path(init).is_dir()
+    if is_built_in or (init is None and recipe.get("preset") == "base"):
+        recipe["model"] = FIRST_BASE | recipe["model"]  # the checkpoint has all of its head
+    digests = state["digests"]
+    if recipe.get("class_expressions") or recipe.get("absent_classes"):
+        logger.warning("this run goes on with today's generated phrases")
+        digests = {name: digest for name, digest in digests.items() if not name.endswith("rows")}
+    return state | {"recipe": recipe, "init": init, "digests": digests}
 
 
 def migrate_training(run: Record, version: int) -> Record:

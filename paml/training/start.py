@@ -34,7 +34,8 @@ def choose_recipe(
 ) -> Recipe:
     """provisional: the data may yet choose another task's default, so that task's flags wait."""
     if job.recipe:
-        return load_recipe(job.recipe).changed(job.changes)
+        recipe = load_recipe(job.recipe).changed(job.changes)
+        return replace(recipe, model=saved.recipe.model | recipe.model) if saved else recipe
     if saved:
         return saved.recipe.changed(job.changes)
     recipe = load_recipe(default())

@@ -19,7 +19,7 @@ from paml.grounding.expressions.templates import plain_phrases
 from paml.grounding.loading import load_model
 from paml.grounding.training import hard_negatives
 from paml.grounding.training.batches import Batcher
-from paml.grounding.training.calibration import best_threshold
+from paml.grounding.training.calibration import best_threshold, presence_threshold, recalibrate
 from paml.grounding.training.rows import PhraseRows
 from support import ROOT, interrupted_after, write_detection, write_squares
 
@@ -131,6 +131,17 @@ def test_the_threshold_has_the_best_f1():
     assert best_threshold(scores, hits, 3) == 0.55  # 0.45 to 0.6 keep two hits and no miss
 
 
+def test_the_threshold_for_one_box_leaves_out_most_absent_phrases():
+    assert presence_threshold(np.linspace(0, 0.3, 101)) == 0.26
+    assert presence_threshold(np.full(30, 0.9)) == 0.5
+
+
+def test_a_threshold_follows_a_new_calibration():
+    # A logit of 1 was a raw one of 2, which now gives -1.
+    found = recalibrate(1 / (1 + np.exp(-1)), (2.0, -3.0), (0.5, -2.0))
+    assert found == pytest.approx(1 / (1 + np.exp(1)))
+
+
 @pytest.fixture
 def train_base(train, tiny_base_folder, tmp_path):
     (tmp_path / "recipe.toml").write_text(RECIPE)
@@ -166,7 +177,8 @@ def test_fine_tuning_learns_both_squares_and_stores_a_threshold(
         return json.loads(paml(*command)[1])["ap50"]
 
     assert ap50(tmp_path / "run") > 2 * ap50(tiny_base_folder) > 0
-    assert Grounder.load(tmp_path / "run").choose_threshold(None, True) != 0.1
+    ground = Grounder.load(tmp_path / "run")
+    assert ground.choose_threshold(None, True) != 0.1 and ground.choose_threshold(None, False) > 0
 
 
 @pytest.mark.parametrize("flags", [["--augment"], ["--mirror"], ["--mixed-precision", "bf16"]])

@@ -8,8 +8,10 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from paml import PamlError
-from paml.core.downloads import CAPTIONER, SMALL, locate
+from paml.core.downloads import BUILT_IN, CAPTIONER, SMALL, locate
+from paml.core.models import save_model
 from paml.core.provenance import Training
+from paml.grounding.loading import load_model
 from paml.hub.card_runs import Lineage, describe_training
 from paml.kinds import find_task
 from paml.training.checkpoints import CHECKPOINT_FILE, RunFolder
@@ -104,3 +106,18 @@ def test_a_users_recipe_file_keeps_its_earlier_names(tmp_path):
     changes = {"warmup_ratio": 0.3, "num_pseudo_labels": 2, "num_hard_negatives": 1}
     assert load_recipe(path) == load_recipe("small-stage2").changed(changes)
     assert load_recipe("shipped-first") == load_recipe("small-stage1")
+
+
+def test_a_run_from_the_first_built_in_base_resumes_without_roles(train, tmp_path, monkeypatch):
+    """Today's built-in head has parts that such a checkpoint lacks."""
+    model, processor = load_model(start := STORED / "base-2")
+    settings = {"use_roles": True, "use_part_suppression": True}
+    newer = type(model)(type(model.config).from_dict(model.config.to_dict() | settings))
+    newer.load_state_dict(model.state_dict(), strict=False)
+    save_model(newer, processor, tmp_path / "newer")
+    monkeypatch.setitem(BUILT_IN, "base", tmp_path / "newer")
+
+    copy_checkpoint("base-2", tmp_path / "run", init="base")
+    flags = "--resume", "--max-steps", 21
+    status, _, err = train(*flags, init="base", data=start / "instances.json")
+    assert status == 0 and "Resuming after step 20" in err

@@ -6,6 +6,8 @@ IDENTITY = (1.0, 0.0)
 PRIOR = 4.0  # pulls towards IDENTITY, which matters only when there are few rows
 MIN_SCALE = 0.1  # calibration never turns the scores' order around
 STEPS = 500
+LEFT_OUT = 0.85  # the share of absent phrases that the threshold is to leave out
+FEWEST_ABSENT = 20  # rows, to choose it on
 
 
 def fit_calibration(scores: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
@@ -32,6 +34,19 @@ def best_threshold(scores: np.ndarray, hits: np.ndarray, targets: int) -> float:
     f1 = 2 * (kept & hits).sum(1) / (kept.sum(1) + targets)
     best = thresholds[f1 == f1.max()]
     return float(best[len(best) // 2])
+
+
+def presence_threshold(absent_scores: np.ndarray) -> float:
+    """It goes by false alarms and not by misses, since a rare name scores lower than a common one
+    where it is right, but no higher where it is wrong.
+    """
+    return float(np.ceil(100 * np.quantile(absent_scores, LEFT_OUT)).clip(1, 50) / 100)
+
+
+def recalibrate(threshold: float, before: tuple[float, float], after: tuple[float, float]) -> float:
+    """The threshold that keeps the same boxes under another calibration."""
+    raw = calibrate(np.array(threshold), (1 / before[0], -before[1] / before[0]))
+    return float(calibrate(raw, after))
 
 
 def _logits(scores: np.ndarray) -> np.ndarray:

@@ -20,7 +20,15 @@ from ...training.metrics import Metrics
 from ...training.sampling import Sample
 from ..evaluation.overlap import HIT, accuracy, best_iou, match_instances
 from .batches import Batcher
-from .calibration import IDENTITY, best_threshold, calibrate, fit_calibration
+from .calibration import (
+    FEWEST_ABSENT,
+    IDENTITY,
+    best_threshold,
+    calibrate,
+    fit_calibration,
+    presence_threshold,
+    recalibrate,
+)
 
 PHOTOS, PHRASES = 4, 16  # the most in a batch, and for each of its photos
 CANDIDATES = "candidate_boxes", "candidate_scores"
@@ -58,6 +66,7 @@ def validate_and_calibrate(
     model: PamlModel, batcher: Batcher, accelerator: Accelerator, workers: int
 ) -> GroundingMetrics:
     """The processes share whole batches, so that no row is repeated as padding."""
+    fit, before = batcher.processor.image_processor, model.scorer.calibration.tolist()
     model.eval().scorer.calibration.copy_(torch.tensor(IDENTITY))
     rows = batcher.rows
     batches = list(batched(rows.samples(PHRASES), PHOTOS))
@@ -96,8 +105,11 @@ def validate_and_calibrate(
     # Where each phrase has one target, nothing shows how many boxes are too many.
     if (instances := sorted(gather_object(instances))) and (counts != 1).any():
         raw, hits = map(np.array, zip(*instances, strict=True))
-        threshold = best_threshold(calibrate(raw, calibration), hits, counts.sum())
-        batcher.processor.image_processor.instance_threshold = threshold
+        fit.instance_threshold = best_threshold(calibrate(raw, calibration), hits, counts.sum())
+    if (counts == 0).sum() >= FEWEST_ABSENT:
+        fit.threshold = presence_threshold(calibrate(np.array(scores)[counts == 0], calibration))
+    elif fit.threshold:
+        fit.threshold = recalibrate(fit.threshold, before, calibration)
 
     ious, entropies = ious[counts > 0], gather_object(entropies)
     metrics = accuracy(ious), float(ious.mean()), len(ious)
