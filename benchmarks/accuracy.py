@@ -39,6 +39,7 @@ class Contender(NamedTuple):
     ground: Callable[[str, list[str]], Grounded]
     detect: Callable[[str, list[str]], list[Grounded]]
     ways: tuple[str, ...] = ("",)
+    threshold: float = 0.0  # its default for one box
 
 
 def load_contender(model: str | None, size: int | None) -> Contender:
@@ -47,7 +48,8 @@ def load_contender(model: str | None, size: int | None) -> Contender:
         return Contender([model, size], owl, owl.detect, ways)
     ground = Grounder.load(model, "cpu", size=size)
     guess = partial(ground, threshold=0, split_lists=False)
-    return Contender(ground.identify(), guess, lambda *asked: [guess(*asked, all_instances=True)])
+    own = Contender(ground.identify(), guess, lambda *asked: [guess(*asked, all_instances=True)])
+    return own._replace(threshold=ground.choose_threshold(None, False))
 
 
 def ask(answer: Callable[..., Any], key: Any, questions: Questions, journal: Journal) -> Any:
@@ -98,6 +100,8 @@ def report_grounding(
         if name == names_data:
             absent = np.array([found[pair]["score"] for pair in wrong])
             print(f"  AUROC against {len(wrong)} wrong names: {auroc(scores, absent):.3f}")
+            kept = (evaluation.ious > HIT) & (scores >= (least := contender.threshold))
+            print(f"  At {least}: {kept.mean():.1%} found, {(absent < least).mean():.1%} left out")
             report_unlisted(targets, evaluation.ious > HIT)
 
 

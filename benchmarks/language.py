@@ -110,7 +110,7 @@ def report(ground: Grounder, questions: list[Question]) -> None:
     for question in questions:
         photos[question.photo].append(question)
     for path, own in progress(photos.items(), "Grounding", "photos"):
-        [found] = ground.each([(path, [question.phrase for question in own])], threshold=0)
+        found = ground(path, [question.phrase for question in own], 0, split_lists=False)
         for question, row in zip(own, found, strict=True):
             ious = box_iou(np.array(row["box"]), np.array(question.answers))
             hits[question.kind].append(ious.max() > HIT)

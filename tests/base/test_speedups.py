@@ -69,11 +69,12 @@ def test_suppression_in_blocks_is_suppression_box_by_box(seed, count, most_iou):
 
 @torch.no_grad()
 def test_smoothing_tames_a_loud_channel_and_changes_no_output(tiny_base_folder):
-    tower = Grounder.load(tiny_base_folder, "cpu").model.encoder.vision_backbone.owlvit.vision_model
+    detector = Grounder.load(tiny_base_folder, "cpu").model.encoder.detector
+    tower = detector.towers.vision_model
     norm, pixels = tower.encoder.layers[0].layer_norm1, torch.randn(1, 3, 32, 32)
     norm.weight[3] *= 100
     before = copy.deepcopy(tower)
-    quantization.smooth(tower.encoder.layers, lambda: tower(pixels, True))
+    quantization.smooth(detector.vision_layers(), lambda: tower(pixels, True))
     assert norm.weight[3].abs() < 20 * norm.weight.abs().median()
     other = torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(tower(other, True)[0], before(other, True)[0], atol=1e-3, rtol=0)
