@@ -27,7 +27,7 @@ from paml.data.held_out import load_test_split
 from paml.grounding.evaluation.overlap import HIT
 from paml.grounding.expressions.scene import Scene, Thing, area, share_inside
 from paml.grounding.expressions.spatial import places
-from paml.grounding.expressions.vocabulary import PARTS, WORN, words_of
+from paml.grounding.expressions.vocabulary import PARTS, TOPS, WORN, words_of
 from paml.processing.box_overlap import box_iou
 from paml.processing.photos import load_photo
 
@@ -71,7 +71,8 @@ def _paste(scene: Image.Image, row: Row, corner: tuple[int, int], flip: bool = F
 
 def about_people(rows: list[Row]) -> Iterator[Question]:
     """Flickr30K Entities boxes people's clothes and limbs, and names their colours."""
-    things, photo = Scene(rows).things, rows[0]["image"]
+    scene, photo = Scene(rows), rows[0]["image"]
+    things = scene.things
     people = [thing for thing in things if thing.is_person and thing.is_single]
     said = {word for row in rows for word in words_of(row["caption"] or row["phrase"])}
     for part in (thing for thing in things if thing.is_single and thing.nouns & (WORN | PARTS)):
@@ -80,11 +81,13 @@ def about_people(rows: list[Row]) -> Iterator[Question]:
             continue
         name, owner, noun = names[0], owners[0], owners[0].names[0].noun
         yield Question("Part", photo, f"the {name.noun} of the {noun}", [part.row["box"]])
+        others = [person.row["box"] for person in people if person is not owner]
+        is_telling = name.noun in WORN - TOPS or (name.noun in TOPS and name.colours)
+        if 0 < len(others) < 4 and is_telling and len(scene.distractors(part)) < len(others):
+            worn = name.colours[0] if name.noun in TOPS else with_article(name.noun)
+            yield Question("Negation", photo, f"the person not wearing {worn}", others)
         if len(name.colours) != 1 or name.noun not in WORN or name.core.split()[0] not in COLOURS:
             continue
-        if len(people) == 2:
-            others = [person.row["box"] for person in people if person is not owner]
-            yield Question("Negation", photo, f"the person not wearing {name.colours[0]}", others)
         wrong = Random(Path(photo).name).choice(sorted(COLOURS - said - {"grey", "gray", "tan"}))
         for kind, colour in (RIGHT, name.colours[0]), (WRONG, wrong):
             worn = with_article(f"{colour} {name.noun}")
