@@ -15,6 +15,7 @@ from .layers import Correction
 
 ROLES = SILENT, RELATION, ATTRIBUTE, NOUN, PLURAL, LANDMARK_ATTRIBUTE, LANDMARK_NOUN = range(7)
 NUM_LANDMARKS = 2
+BEYOND = 10_000  # any token's place
 TAGGER_SIZE, TAGGER_LAYERS, COUNTERS = 64, 3, 8
 HASHES = 241, 251  # primes, and small enough that a half-precision cache holds their remainders
 PARSE_WIDTHS = 1, 1, 1 + NUM_LANDMARKS, NUM_LANDMARKS, 1, 1, 1, len(HASHES)
@@ -94,12 +95,12 @@ def find_spans(roles: Tensor) -> Tensor:
 def parse(roles: Tensor, spans: Tensor, singular_ids: Tensor) -> Parse:
     is_noun = (roles == NOUN) | (roles == PLURAL) | (roles == LANDMARK_NOUN)
     places = torch.arange(roles.shape[1], device=roles.device)
-    rank = spans * (1 + places + roles.shape[1] * is_noun[:, None])
+    rank = spans * (1 + places + BEYOND * is_noun[:, None])
     heads = spans & (rank == rank.amax(-1, keepdim=True))
     is_noun = is_noun & spans.any(1)
     # A relation belongs to the next landmark, and so follows all earlier spans.
     in_spans = spans.any(1).long().cumsum(-1)
-    at_start = torch.where(spans[:, 1:], in_spans[:, None] - 1, 1_000).amin(-1, keepdim=True)
+    at_start = torch.where(spans[:, 1:], in_spans[:, None] - 1, BEYOND).amin(-1, keepdim=True)
     links = (roles == RELATION)[:, None] & (in_spans[:, None] == at_start)
     hashes = (spans[:, 0] * (1 + singular_ids % prime) for prime in HASHES)
     selects = (roles == RELATION) | (roles >= LANDMARK_ATTRIBUTE)
