@@ -8,7 +8,7 @@ from torch import Tensor
 from .attention import per_phrase
 from .boxes import TINY
 from .candidate_class_head import ClassHead
-from .candidate_decoder import Choices
+from .candidate_decoder import Choices, Instances
 from .candidate_encoder import PADDING_LOGIT, CandidateEncoder, CandidatePhotos, Candidates, take
 from .candidate_lexicon import ClassNames
 from .candidate_role_encoder import RoleEncoder
@@ -85,15 +85,15 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
 
 
 def prefer_classes(
-    choices: Choices, scores: Tensor, candidates: Candidates
-) -> tuple[Choices, Tensor]:
+    choices: Choices, instances: Instances, candidates: Candidates
+) -> tuple[Choices, Instances]:
     """A phrase about a taught class gets the class head's boxes, and a bare name also its scores.
 
     A longer phrase's choice is weighed by those scores, or "left" could win over the noun.
     """
     class_scores, is_name = candidates.class_scores, candidates.is_class_name
     if class_scores is None or is_name is None:
-        return choices, scores
+        return choices, instances
     is_taught = class_scores >= 0
     prior = torch.where(is_taught, class_scores.clamp(min=TINY), 1.0).log()
     logits, boxes = candidates.logits[:, None], candidates.boxes_cxcywh[:, None]
@@ -101,4 +101,5 @@ def prefer_classes(
         logits=torch.where(is_name[:, None], logits, choices.logits + prior[:, None]),
         boxes_cxcywh=torch.where(is_taught[:, None, :, None], boxes, choices.boxes_cxcywh),
     )
-    return choices, torch.where(is_name, class_scores, scores)
+    own = torch.where(is_taught[..., None], candidates.boxes_cxcywh, instances.boxes_cxcywh)
+    return choices, Instances(own, torch.where(is_name, class_scores, instances.scores))

@@ -23,6 +23,11 @@ class Choices(NamedTuple):
     states: Tensor  # each candidate as the last stage sees it, (phrases, candidates, hidden)
 
 
+class Instances(NamedTuple):
+    boxes_cxcywh: Tensor  # (phrases, candidates, 4)
+    scores: Tensor
+
+
 class TeacherGate(nn.Module):
     """Goes from the detector's own logits to the teacher's in the first steps of training. Whatever
     is learnt on top of that can then stay near zero for an unfamiliar word.
@@ -81,8 +86,8 @@ class CandidateScorer(Calibrated):
         self.teacher_gate = TeacherGate(config)
         self.parts = PartSuppression() if config.use_part_suppression else None
 
-    def forward(self, choices: Choices, candidates: Candidates) -> tuple[list[Tensor], Tensor]:
-        """Return the logits of each step that trains, and the scores: (phrases, candidates)."""
+    def forward(self, choices: Choices, candidates: Candidates) -> tuple[list[Tensor], Instances]:
+        """Return the logits of each step that trains, (phrases, candidates), and the instances."""
         logits, chosen = candidates.logits, choices.logits[:, -1].detach()
         columns = (
             candidates.teacher_score / 2 + 1,
@@ -100,14 +105,21 @@ class CandidateScorer(Calibrated):
         steps, kept = [start + learnt], start + self.learnt_share * learnt
         if candidates.is_name is not None:  # any other word counts in full
             kept = torch.where(candidates.is_name, kept, steps[0])
+        boxes = choices.boxes_cxcywh[:, -1]
+        is_plural, is_plain = candidates.is_plural, candidates.is_plain
+        if not self.training and is_plural is not None and is_plain is not None:
+            # What was learnt for a plural serves its one box round them all, and not its members.
+            is_group = is_plural & is_plain
+            kept = torch.where(is_group, start, kept)
+            boxes = torch.where(is_group[..., None], candidates.boxes_cxcywh, boxes)
         if self.parts is not None:
-            steps.append(kept := self.parts(kept.detach(), choices.boxes_cxcywh[:, -1].detach()))
-        return steps, self.probability(kept)
+            steps.append(kept := self.parts(kept.detach(), boxes.detach()))
+        return steps, Instances(boxes, self.probability(kept))
 
 
-def score_of_box(box_cxcywh: Tensor, choices: Choices, scores: Tensor, is_plural: Tensor) -> Tensor:
+def score_of_box(box_cxcywh: Tensor, instances: Instances, is_plural: Tensor) -> Tensor:
     """The best score of its duplicates, or of a group's members, as every instance would show."""
-    own, others = to_xyxy(box_cxcywh)[:, None], to_xyxy(choices.boxes_cxcywh[:, -1])
+    own, others = to_xyxy(box_cxcywh)[:, None], to_xyxy(instances.boxes_cxcywh)
     is_member = intersection(own, others) > 0.5 * intersection(others, others)
     is_duplicate = iou_and_giou(own, others)[0] > 0.5
-    return (scores * (is_duplicate | (is_plural & is_member))).amax(-1)
+    return (instances.scores * (is_duplicate | (is_plural & is_member))).amax(-1)

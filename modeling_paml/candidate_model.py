@@ -69,17 +69,17 @@ class CandidateModel(PamlModel):
         focused, similarity = self.discriminative_encoder(candidates)  # 3.2: f_disv
         keys, (neighbours, weights) = self.inheritance(focused, None)  # 3.3: f_q
         choices = self.decoder(keys, candidates)  # 3.4 and 3.5
-        logits, scores = self.scorer(choices, candidates)
+        logits, instances = self.scorer(choices, candidates)
 
         loss = None
         if labels is not None:  # Eq. 16
             loss = candidate_loss(choices, logits, candidates, labels, self.config)
-        choices, scores = prefer_classes(choices, scores, candidates)
+        choices, instances = prefer_classes(choices, instances, candidates)
         chosen = choices.logits.argmax(-1)  # at each stage
         boxes = choices.boxes_cxcywh.gather(2, chosen[..., None, None].expand(-1, -1, 1, 4))
-        score, is_plain = scores.gather(1, chosen[:, -1:])[:, 0], candidates.is_plain
+        score, is_plain = instances.scores.gather(1, chosen[:, -1:])[:, 0], candidates.is_plain
         if candidates.is_plural is not None:
-            score = score_of_box(boxes[:, -1, 0], choices, scores, candidates.is_plural)
+            score = score_of_box(boxes[:, -1, 0], instances, candidates.is_plural)
         return PamlOutput(
             loss=loss,
             pred_boxes=boxes[:, -1, 0],
@@ -90,8 +90,8 @@ class CandidateModel(PamlModel):
             neighbour_weights=weights,
             hidden_states=(candidates.image, focused, keys),
             attentions=choices.attentions[:, :, :, None].unbind(1),
-            candidate_boxes=choices.boxes_cxcywh[:, -1],
-            candidate_scores=scores,
+            candidate_boxes=instances.boxes_cxcywh,
+            candidate_scores=instances.scores,
             candidate_tokens=candidates.tokens,
             kind_embeddings=candidates.kinds,
             is_plain=None if is_plain is None else is_plain[:, 0].float(),

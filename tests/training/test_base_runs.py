@@ -132,7 +132,7 @@ def test_the_threshold_has_the_best_f1():
 
 
 def test_the_threshold_for_one_box_leaves_out_most_absent_phrases():
-    assert presence_threshold(np.linspace(0, 0.3, 101)) == 0.26
+    assert presence_threshold(np.linspace(0, 0.25, 101)) == 0.23
     assert presence_threshold(np.full(30, 0.9)) == 0.5
 
 

@@ -6,7 +6,7 @@ IDENTITY = (1.0, 0.0)
 PRIOR = 4.0  # pulls towards IDENTITY, which matters only when there are few rows
 MIN_SCALE = 0.1  # calibration never turns the scores' order around
 STEPS = 500
-LEFT_OUT = 0.85  # the share of absent phrases that the threshold is to leave out
+LEFT_OUT = 0.9  # the share of absent phrases that the threshold is to leave out
 FEWEST_ABSENT = 20  # rows, to choose it on
 
 
