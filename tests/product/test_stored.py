@@ -68,10 +68,15 @@ def test_a_captioner_of_format_3_gives_its_captions_and_keeps_its_own_numbers():
     assert (config.copy_penalty, config.sure_threshold) == (0.5, 0.25)
 
 
-@pytest.mark.parametrize("name", ["base", "small"])
-def test_a_built_in_model_gives_its_boxes_and_scores(name):
+@pytest.mark.parametrize("name", ["candidates-5", "onnx-5"])
+def test_a_model_with_roles_gives_its_boxes_and_scores(name):
+    expected = json.loads((STORED / "candidates-5" / "expected.json").read_text())
+    assert_answers(Grounder.load(STORED / name, "cpu"), RELEASE / "photos/1.png", expected)
+
+
+def test_the_built_in_small_gives_its_boxes_and_scores():
     assert_answers(
-        Grounder.load(name, "cpu"), example_photo(), BUILT_IN[name], tolerance=0.02, best=0
+        Grounder.load("small", "cpu"), example_photo(), BUILT_IN["small"], tolerance=0.02, best=0
     )
 
 
