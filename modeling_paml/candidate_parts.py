@@ -4,6 +4,8 @@ Non-maximum suppression keeps both, since they overlap little. This is learnt fr
 alone, like the duplicate removal of Hu and others (2018).
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -32,7 +34,7 @@ class PartSuppression(nn.Module):
         strength = 2 * logits.sigmoid()[:, None].expand_as(lead)
         pairs = torch.stack([2 * inside, 2 * around, 4 * iou, lead, strength], -1)
         weights = distinct * inside.maximum(around).square()
-        dtype = self.pairs[0].weight.dtype
+        dtype = cast(nn.Linear, self.pairs[0]).weight.dtype
         pooled = (self.pairs(pairs.to(dtype)) * weights[..., None]).amax(2)
 
         # The members of a group lie apart, and fill it.

@@ -109,7 +109,9 @@ def parse(roles: Tensor, spans: Tensor, singular_ids: Tensor) -> Parse:
         is_noun[..., None],
         heads.mT,
         links.mT,
-        *(each[..., None] for each in (roles == PLURAL, roles == ATTRIBUTE, selects)),
+        (roles == PLURAL)[..., None],
+        (roles == ATTRIBUTE)[..., None],
+        selects[..., None],
         torch.stack([*hashes], -1),
     )
 

@@ -11,7 +11,7 @@ from ..core.batching import batched
 from ..core.errors import PamlError, show
 from .arguments import (
     PHOTO_HELP,
-    add_model_arguments,
+    add_device_argument,
     add_regions_argument,
     add_size_argument,
     add_threshold_argument,
@@ -40,7 +40,8 @@ def add_parser(subparsers: Any) -> None:
     add("--grounding-model", metavar="MODEL", help="for --ground (default: base)")
     add_threshold_argument(parser)
     add_size_argument(parser)
-    add_model_arguments(parser)
+    add("--model", help="a folder or a Hub id (default: the built-in captioner)")
+    add_device_argument(parser)
     add_regions_argument(parser)
     parser.set_defaults(run=run)
 

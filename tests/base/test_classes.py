@@ -71,7 +71,7 @@ def test_the_class_head_weighs_a_longer_phrases_choice_and_gives_its_box():
     likes the first of two candidates 3 times as much, and the class head the second 4 or 2 times.
     """
     from modeling_paml.candidate_class_encoder import prefer_classes
-    from modeling_paml.candidate_decoder import Choices
+    from modeling_paml.candidate_decoder import Choices, Instances
 
     own = torch.tensor([0.1, 0.2])[None, :, None].expand(4, 2, 4)
     logits = torch.tensor([3.0, 1]).log().expand(4, 1, 2)
@@ -82,7 +82,9 @@ def test_the_class_head_weighs_a_longer_phrases_choice_and_gives_its_box():
         class_scores=torch.tensor([[0.4, 0.8], [0.2, 0.8], [0.4, 0.8], [-1, -1]]),
         is_class_name=torch.tensor([[True], [False], [False], [False]]),
     )
-    choices, scores = prefer_classes(choices, torch.tensor([0.5, 0.25]).expand(4, 2), candidates)
+    instances = Instances(own + 0.5, torch.tensor([0.5, 0.25]).expand(4, 2))
+    choices, (boxes, scores) = prefer_classes(choices, instances, candidates)
+    assert torch.equal(boxes, choices.boxes_cxcywh[:, 0])
     chosen = range(4), choices.logits[:, 0].argmax(-1)
     assert choices.boxes_cxcywh[:, 0, :, 0][chosen].tolist() == pytest.approx([0.2, 0.2, 0.1, 0.6])
     assert scores[chosen].tolist() == pytest.approx([0.8, 0.25, 0.5, 0.5])

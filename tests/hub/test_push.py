@@ -314,7 +314,7 @@ def test_a_bad_repository_id_is_refused(push, hub, options):
 def test_an_export_that_needs_this_package_is_not_uploaded(push, hub, monkeypatch):
     def save_with_an_import(model, processor, folder):
         save_model(model, processor, folder)
-        with (folder / "decoder.py").open("a") as file:
+        with (folder / "grid_decoder.py").open("a") as file:
             file.write("__import__('paml')\n")
 
     monkeypatch.setenv("PYTHONPATH", str(Path(staging.__file__).parents[2]))

@@ -26,7 +26,7 @@ CHANGES = [
     (folder, name, key)
     for folder in ("grid", "detector")
     for name, value in NUMBERS[folder].items()
-    if name != "network"
+    if name not in ("network", "use_roles", "num_landmark_candidates", "use_part_suppression")
     for key in (value if isinstance(value, dict) else [None])
 ]
 

@@ -173,7 +173,8 @@ def test_dtype_and_device_map(tiny_folder, model, processor, options):
     expected = model(**processor(PHOTO, PHRASES))
     # Random weights leave candidates all but tied, so rounding may choose another of them.
     allowed = expected.get("candidate_boxes", expected.pred_boxes[:, None])
-    boxes = loaded(**processor(PHOTO, PHRASES).to(loaded.device)).pred_boxes.cpu()
+    found = loaded(**processor(PHOTO, PHRASES).to(loaded.device))
+    boxes = found.get("candidate_boxes", found.pred_boxes[:, None])[:, 0].cpu()
     assert (boxes[:, None] - allowed).abs().amax(-1).amin(-1).max() < 0.03
 
 

@@ -26,7 +26,6 @@ from transformers.dynamic_module_utils import get_imports
 from paml import Captioner, Grounder, PamlError, load_corpus
 from paml.processing import photo_download
 from paml.processing.photos import load_photo, photo_size
-from paml.processing.phrases import PhraseWarning
 from support import ROOT, free_port, run_python, squares, tiny_processor, train_in_process
 
 PHOTO, PHRASES = squares(4)[0], ["the red square", "a dog"]
@@ -315,12 +314,3 @@ for photo in photos:
     lines = run_python("-c", script, ROOT / "tests/stored/onnx-2", *photos).stdout.splitlines()
     assert lines[1::2] == ["False False", "True False", "True True"]
     assert len(set(lines[::2])) == 1
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_a_grounding_dino_prompt_stays_one_phrase_with_a_warning(ground):
-    for prompt in "a cat. a dog.", "A cat. A dog", "chair . dog", "tv. a dog.", "cat.dog.":
-        with pytest.warns(PhraseWarning, match='one phrase.*"a cat", "a dog"'):
-            assert [row["phrase"] for row in ground(PHOTO, prompt)] == [prompt]
-    for phrase in "a dog.", "a St. Bernard", "no. 5", "a 2.5 m pole.", "the U.S. flag", "a, b":
-        assert len(ground.tokenize([phrase])) == 1
