@@ -17,7 +17,10 @@ SETTING_NAMES = {
     "hard_negatives": "num_hard_negatives",
 }
 # Where the `base` that a checkpoint of format 1 began from differs from today's.
-FIRST_BASE = {"use_roles": False, "use_part_suppression": False, "feature_dropout": 0.25}
+FIRST_BASE = {
+    **{"use_roles": False, "use_part_suppression": False},
+    **{"feature_dropout": 0.25, "learnt_score_share": 0.35},
+}
 # One recipe had the settings of all tasks. These are the tasks on which each could take effect.
 CAPTIONER = ("captioning", "pretraining", "scst")
 TASKS_OF = {

@@ -96,6 +96,7 @@ PRESETS = {
             "prototype_size": 96,
             "num_stages": 2,
             "feature_dropout": 0.35,
+            "learnt_score_share": 0.6,
             "intermediate_size": 192,
         },
     ),

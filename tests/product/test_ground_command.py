@@ -22,7 +22,7 @@ ASTRONAUT = {
     "her hair": [150, 15, 305, 180],
     "a flag": [0, 0, 100, 512],
     "a helmet": [278, 343, 505, 512],
-    "a model of a space shuttle": [355, 0, 470, 290],
+    "a space shuttle": [355, 0, 470, 290],
 }
 
 
