@@ -33,6 +33,7 @@ NAMES = {
     "literal": "Literal",
     "owl-vit": "OWL-ViT",
 }
+OTHER_KINDS = "bf16", "onnx", "onnx-int8"
 ROUNDS = 9
 PATIENCE = 15  # seconds: a case that has taken this long in all is not repeated
 PHOTO_SIZE = 512
@@ -128,10 +129,11 @@ def main() -> None:
     )
     parser.add_argument("--work", type=Path, default=Path("runs/speed"))
     parser.add_argument("--brief", action="store_true", help="time only a photo with 8 phrases")
+    parser.add_argument("--kinds", nargs="*", choices=OTHER_KINDS, help="to time beside fp32")
     args = parser.parse_args()
     machine, has_bf16 = apart(contenders.describe_machine)
     print(f"{machine}. One {PHOTO_SIZE} x {PHOTO_SIZE} JPEG, up to {ROUNDS} rounds.")
-    kinds = ["fp32", *["bf16"] * has_bf16, "onnx", "onnx-int8"]
+    kinds = ["fp32", *(OTHER_KINDS[not has_bf16 :] if args.kinds is None else args.kinds)]
     for model in args.models:
         folder = apart(contenders.prepare, model, args.work, kinds)
         measure(model, folder, kinds, args.brief)

@@ -226,7 +226,12 @@ def write_crops(folder, tops):
 def run_walk_through(folder):
     """Return each command's output."""
     text = "".join(b for b in code_blocks("training.md", "sh") if re.search("pawn|chess", b))
-    lines = text.replace("pawn", "helmet").replace("king", "woman").splitlines()
+    lines = (
+        text.replace("pawn", "helmet")
+        .replace("king", "woman")
+        .replace("left", "right")
+        .splitlines()
+    )
     script = ["from paml.cli import main as paml", "import push_to_hub, train_accelerate"]
     for program, *arguments in map(shlex.split, lines):
         if program == "paml":
@@ -262,7 +267,9 @@ def test_the_walk_through_gives_what_the_text_says(tmp_path):
     rows = {phrase: row for phrase, *row in printed_rows(every + left)}
     assert len(printed_rows(every)) == 2
     assert_found([("the woman", *rows["woman"])], "the woman")
-    assert_found([("a helmet", *rows[n]) for n in ("helmet", "the left helmet")], *["a helmet"] * 2)
+    assert_found(
+        [("a helmet", *rows[n]) for n in ("helmet", "the right helmet")], *["a helmet"] * 2
+    )
     assert sorted(load_corpus(tmp_path / "more-tasks.json").column("phrase")) == ["helmet", "woman"]
 
     [result] = json.loads((tmp_path / "runs/chess/results.json").read_text())["results"]

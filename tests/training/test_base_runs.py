@@ -99,7 +99,7 @@ def test_hard_negatives_are_the_absent_classes_that_owl_vit_scores_highest(
     samples = [sample._replace(seed="0") for sample in batcher.rows.samples(9)]
     batcher.cache_features(model.encoder, samples, negatives.phrases)
     monkeypatch.setattr(hard_negatives, "TEMPERATURE", 0)
-    monkeypatch.setattr(hard_negatives, "OBJECTNESS_PENALTY", 0)
+    model.config.teacher_score_weights["objectness"] = 0
     inputs = negatives.add_phrases(samples, batcher(samples))
 
     names = ["person", "horse", "cup"]
