@@ -102,7 +102,8 @@ def test_untrained_the_network_gives_its_detectors_boxes_and_scores(backbones):
 def test_a_recipe_is_all_that_it_takes_and_the_result_learns_classes(backbones, tmp_path):
     settings = "".join(f"{name} = {json.dumps(value)}\n" for name, value in backbones.items())
     recipe = tmp_path / "own.toml"
-    recipe.write_text(f'extends = "base"\nimage_sizes = [32]\nmax_steps = 2\n[model]\n{settings}')
+    small = "image_sizes = [32]\nmax_steps = 2\nnum_mosaics = 2"
+    recipe.write_text(f'extends = "base"\n{small}\n[model]\n{settings}')
     data = "--data", write_detection(tmp_path / "data", range(12))
     assert train_in_process(*data, "--recipe", recipe, "--output", tmp_path / "new") == 0
     ground = Grounder.load(tmp_path / "new", "cpu")

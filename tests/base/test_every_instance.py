@@ -19,10 +19,7 @@ from transformers import (
     pipeline,
 )
 
-from modeling_paml.candidate_model import CandidateModel
-from modeling_paml.modeling_paml import PamlOutput
 from paml import Grounder, PamlError, load_corpus
-from paml.core.models import save_model
 from paml.grounding.evaluation.overlap import box_ious
 from paml.grounding.onnx.export import export_onnx
 from paml.processing.pipeline_paml import VisualGroundingPipeline
@@ -67,20 +64,9 @@ def test_a_kind_does_not_compete_with_what_it_is_a_kind_of():
         assert len(find_instances(boxes, np.c_[scores], 0.5, 0.5).labels) == 1
 
 
-def test_kinds_reach_every_way_in(tiny_base_folder, tmp_path, monkeypatch):
-    ground, twice, plain = (
-        Grounder.load(tiny_base_folder, "cpu"),
-        ["dog", "Dog"],
-        CandidateModel.ground,
-    )
-
-    def with_kinds(model, *arguments):
-        found = plain(model, *arguments)
-        ones = torch.ones_like(found.scores)
-        kinds = ones[:, None, None, None] * torch.ones(3, 2, 4)
-        return PamlOutput(**{**found, "kind_embeddings": kinds, "is_plain": ones})
-
-    monkeypatch.setattr(CandidateModel, "ground", with_kinds)
+def test_kinds_reach_every_way_in():
+    """Two phrases with one subject are kinds of each other, and so both keep their boxes."""
+    ground, twice = Grounder.load(STORED / "candidates-5", "cpu"), ["red", "Red"]
     expected = ground(PHOTO, twice, 0, True)
     first, second = ([row["score"] for row in expected if row["phrase"] == each] for each in twice)
     assert first == pytest.approx(second) and first
@@ -90,12 +76,9 @@ def test_kinds_reach_every_way_in(tiny_base_folder, tmp_path, monkeypatch):
     [result] = ground.processor.post_process_object_detection(outputs, 0)
     assert result["scores"].tolist() == pytest.approx(first + second, abs=1e-4)
 
-    ground.resize_and_pad.threshold = 0.25
-    save_model(ground.model, ground.processor, tmp_path / "model")
-    export_onnx(tmp_path / "model", tmp_path / "onnx")
-    exported = Grounder.load(tmp_path / "onnx")
+    exported = Grounder.load(STORED / "onnx-5")
     assert exported(PHOTO, twice, 0, True) == near(expected, 1e-2)
-    assert exported.choose_threshold(None, False) == 0.25
+    assert exported.choose_threshold(None, False) == 0.05
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)

@@ -14,12 +14,15 @@ def load(folder, dtype):
     return AutoModel.from_pretrained(folder, trust_remote_code=True, dtype=dtype)
 
 
-@pytest.mark.parametrize(("name", "size"), [("exported", None), ("exported_base", 384)])
+@pytest.mark.parametrize(
+    ("name", "size", "phrase"), [("exported", None, "the woman"), ("exported_base", 384, "a flag")]
+)
 @torch.no_grad()
-def test_boxes_stay_within_3_percent_of_the_photo(request, name, size):
+def test_boxes_stay_within_3_percent_of_the_photo(request, name, size, phrase):
+    """The phrases have no near tie between two boxes, which rounding could tip."""
     folder = request.getfixturevalue(name)
     processor = AutoProcessor.from_pretrained(folder, trust_remote_code=True)
-    inputs = processor(example_photo(), ["the woman", "her hair"], size=size)
+    inputs = processor(example_photo(), [phrase, "her hair"], size=size)
 
     def boxes(dtype):
         outputs = load(folder, dtype)(**inputs)
