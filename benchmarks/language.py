@@ -48,8 +48,13 @@ def pair_scenes(rows: list[Row], folder: Path) -> Iterator[Question]:
         path, side, up = str(folder / f"{number}.png"), twin["width"] // 2, number % 2
         scene, name = Image.new("RGB", (2 * side, 2 * side)), twin["phrase"]
         for column, (other, word) in enumerate(zip(others, ["left", "right"], strict=False)):
-            own = _paste(scene, twin, (column * side, (1 - up) * side), column != number // 2 % 2)
-            beside, landmark = _paste(scene, other, (column * side, up * side)), other["phrase"]
+            own = paste_quarter(
+                scene, twin, (column * side, (1 - up) * side), column != number // 2 % 2
+            )
+            beside, landmark = (
+                paste_quarter(scene, other, (column * side, up * side)),
+                other["phrase"],
+            )
             relation = "above" if up else "below"
             yield Question("Name", path, f"the {landmark}", [beside])
             yield Question("Side", path, f"the {word} {name}", [own])
@@ -58,9 +63,9 @@ def pair_scenes(rows: list[Row], folder: Path) -> Iterator[Question]:
         scene.save(path, compress_level=1)
 
 
-def _paste(scene: Image.Image, row: Row, corner: tuple[int, int], flip: bool = False) -> Any:
+def paste_quarter(scene: Image.Image, row: Row, corner: tuple[int, int], flip: bool = False) -> Any:
     """Copy the quarter of a mosaic that holds a row's box, and return where that box lands."""
-    side, box = scene.width // 2, np.reshape(row["box"], (2, 2))
+    side, box = row["height"] // 2, np.reshape(row["box"], (2, 2))
     x, y = (box.mean(0) // side * side).astype(int).tolist()
     tile, box = load_photo(row["image"]).crop((x, y, x + side, y + side)), box - (x, y)
     if flip:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchmarks.language import paste_quarter
 from paml import Grounder, load_corpus
 from paml.apps.drawing import draw_found
 from paml.core.batching import batched
 from paml.core.progress import progress
 from paml.grounding.evaluation.overlap import HIT, best_iou
-from paml.processing.photos import load_photo
 
 Strip = tuple[Image.Image, dict[str, np.ndarray]]  # with each class's box
 
@@ -26,9 +26,7 @@ def join(rows: list[dict[str, Any]]) -> Strip:
     side = rows[0]["height"] // 2
     strip, boxes = Image.new("RGB", (side * len(rows), side)), {}
     for place, row in enumerate(rows):
-        x, y = (np.add(row["box"][:2], row["box"][2:]) // (2 * side) * side).astype(int).tolist()
-        strip.paste(load_photo(row["image"]).crop((x, y, x + side, y + side)), (place * side, 0))
-        boxes[row["phrase"]] = np.add(row["box"], [place * side - x, -y] * 2)
+        boxes[row["phrase"]] = paste_quarter(strip, row, (place * side, 0))
     return strip, boxes
 
 

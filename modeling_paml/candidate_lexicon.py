@@ -23,7 +23,7 @@ class Tables(nn.Module):
 class Lexicon(Tables):
     names: Tensor  # the text tower's queries for everyday names
     pieces: Tensor  # each of the detector's tokens in the text backbone's pieces, padded with zeros
-    prompt: Tensor  # the tokens of PROMPT
+    prompt: Tensor  # the tokens of PROMPT, in which a detector judges better what is absent
 
     def __init__(self, sizes: Sizes, num_names: int) -> None:
         super().__init__()
@@ -31,11 +31,6 @@ class Lexicon(Tables):
         self.register_buffer("names", torch.empty(num_names, sizes.query_size))
         self.register_buffer("pieces", pieces)
         self.register_buffer("prompt", torch.empty(PROMPT_LENGTH, dtype=torch.int32))
-
-    def prompted(self, input_ids: Tensor) -> Tensor:
-        """A detector that was trained on prompts judges better in one whether a name is absent."""
-        prompt = self.prompt.to(input_ids.dtype).expand(input_ids.shape[0], -1)
-        return torch.cat([input_ids[:, :1], prompt, input_ids[:, 1:]], 1)
 
     def respell(self, input_ids: Tensor, embeddings: nn.Module) -> Tensor:
         """Embed the detector's tokens for a BERT, so that one tokenizer serves both.

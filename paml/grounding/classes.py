@@ -17,6 +17,7 @@ from modeling_paml.candidate_lexicon import (
     ClassNames,
 )
 from modeling_paml.candidate_model import CandidateModel
+from modeling_paml.detector import Spans
 
 from ..core.batching import batched
 from ..core.english import ARTICLES, QUANTIFIERS, SPATIAL_WORDS, word_set
@@ -55,8 +56,8 @@ def with_classes(
     queries = []
     for batch in batched(map(_spaced, classes), 128):
         ids = processor.encode_phrases([batch])["input_ids"]
-        both = ids, encoder.lexicon.prompted(ids)
-        queries.append(torch.stack([*map(encoder.detector.embed_queries, both)], 1))
+        both = Spans.whole(ids), Spans.whole(ids, encoder.lexicon.prompt)
+        queries.append(torch.cat(encoder.detector.embed_phrases(*both), 1))
     encoder.class_head.queries.copy_(torch.cat(queries))
     return model.eval()
 

@@ -78,7 +78,8 @@ def test_a_tree_gives_each_text_the_query_that_it_has_alone(whole, monkeypatch, 
     for phrase, queries in zip(phrases, found, strict=True):
         own = processor(text=[phrase]).input_ids
         words = [processor(text=[word]).input_ids for word in phrase.split()]
-        texts = own, *words, model.encoder.lexicon.prompted(own)
+        prompted = torch.cat([own[:, :1], model.encoder.lexicon.prompt[None], own[:, 1:]], 1)
+        texts = own, *words, prompted
         alone = torch.cat([model.encoder.detector.embed_queries(text) for text in texts])
         assert_close(queries[: len(alone)], alone)
 

@@ -4,6 +4,7 @@ In real photos the context often gives the answer away. Here only the words can.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
@@ -36,10 +37,10 @@ def make_mosaics(corpus: Corpus, count: int, seed: int) -> Corpus:
             x0, y0, x1, y1 = row["box"]
             if (x1 - x0) * (y1 - y0) > MIN_AREA * row["width"] * row["height"]:
                 large[row["phrase"]].append(row)
-    rows = []
+    rows: list[Row] = []
     for number in progress(range(count if large else 0), "Making mosaics", "mosaics"):
         cells = _draw_cells(list(large.values()), Random(f"{seed} {number}"))
-        rows += _paste(cells, photos, f"mosaic {number + 1} of {corpus.name}")
+        rows += _rows(cells, _picture(cells), photos, f"mosaic {number + 1} of {corpus.name}")
     made = as_generated(corpus, rows)
     return replace(made, name=f"mosaics of {corpus.name}", classes=corpus.classes, cut_from=corpus)
 
@@ -70,29 +71,36 @@ def _cut(row: Row, rng: Random) -> Cell:
     return row, (x0, y0, x1, y1), rng.random() < 0.5
 
 
-def _paste(grid: list[list[Cell]], photos: dict[str, list[Row]], source: str) -> list[Row]:
+def _picture(grid: list[list[Cell]]) -> str:
+    """Its path in the cache."""
     key = value_digest([[(file_digest(r["image"]), *cut) for r, *cut in line] for line in grid])
-    path = cache_dir() / "mosaics" / f"{key[:32]}.jpg"
-    picture, rows = Image.new("RGB", (CELL * len(grid[0]), CELL * len(grid))), list[Row]()
-    common = {
-        "image": str(path),
-        "width": picture.width,
-        "height": picture.height,
-        "source": source,
-    }
-    for down, line in enumerate(grid):
-        for across, (anchor, window, flip) in enumerate(line):
-            corner = CELL * across, CELL * down
+    if not (path := cache_dir() / "mosaics" / f"{key[:32]}.jpg").exists():
+        picture = Image.new("RGB", (CELL * len(grid[0]), CELL * len(grid)))
+        for corner, (anchor, window, flip) in _placed(grid):
             cell = load_photo(anchor["image"]).resize((CELL, CELL), box=window)
             picture.paste(ImageOps.mirror(cell) if flip else cell, corner)
-            for row in photos[anchor["image"]]:
-                if (box := _in_cell(row["box"], window, flip)) is not None:
-                    placed = (CELL * box + corner).flatten().tolist()
-                    rows.append(new_row({**row, **common, "box": placed}, row["phrase"]))
-    if not path.exists():
         with atomic_write(path) as partial:
             picture.save(partial, "JPEG", quality=95)
-    return rows
+    return str(path)
+
+
+def _rows(
+    grid: list[list[Cell]], path: str, photos: dict[str, list[Row]], source: str
+) -> Iterator[Row]:
+    width, height = CELL * len(grid[0]), CELL * len(grid)
+    common = {"image": path, "width": width, "height": height, "source": source}
+    for corner, (anchor, window, flip) in _placed(grid):
+        for row in photos[anchor["image"]]:
+            if (box := _in_cell(row["box"], window, flip)) is not None:
+                placed = (CELL * box + corner).flatten().tolist()
+                yield new_row({**row, **common, "box": placed}, row["phrase"])
+
+
+def _placed(grid: list[list[Cell]]) -> Iterator[tuple[tuple[int, int], Cell]]:
+    """Each cell with its top left corner."""
+    for down, line in enumerate(grid):
+        for across, cell in enumerate(line):
+            yield (CELL * across, CELL * down), cell
 
 
 def _in_cell(box: list[float], window: tuple[int, ...], flip: bool) -> np.ndarray | None:

@@ -88,7 +88,6 @@ class Grounding(Task[GroundingRecipe]):
             self.model = with_settings(model, settings, init, ADDABLE, bool(saved))
         self.grid_size: int | None = None
         self.is_new = init is None and not saved
-        self.processor.classes = self.model.config.classes or ()
         instances = self.model.config.has_candidates
         for name in (name for name in ONLY_FOR[not instances] if getattr(recipe, name)):
             raise PamlError(f"{name} has no effect on {init or recipe.preset}. Set it to 0.")
