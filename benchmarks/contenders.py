@@ -53,6 +53,7 @@ def prepare(model: str, work: Path, kinds: Collection[str]) -> Path:
     from paml.core.digests import weights_digest
     from paml.core.files import atomic_folder
     from paml.core.models import save_model
+    from paml.core.pictures import save_picture
     from paml.grounding.loading import load_model
     from paml.grounding.onnx.export import export_onnx
     from paml.grounding.presets import new_model
@@ -70,7 +71,7 @@ def prepare(model: str, work: Path, kinds: Collection[str]) -> Path:
     for kind, precision in (("onnx", "fp32"), ("onnx-int8", "int8")):
         if kind in kinds and not (folder / kind).exists():
             export_onnx(folder / "hf", folder / kind, precision)
-    photo.save(folder / "photo.jpg")
+    save_picture(photo, folder / "photo.jpg")
     return folder
 
 

@@ -16,6 +16,7 @@ from benchmarks.language import paste_quarter
 from paml import Grounder, load_corpus
 from paml.apps.drawing import draw_found
 from paml.core.batching import batched
+from paml.core.pictures import save_picture
 from paml.core.progress import progress
 from paml.grounding.evaluation.overlap import HIT, best_iou
 
@@ -39,7 +40,7 @@ def report(label: str, ground: Grounder, strips: list[Strip], folder: Path | Non
         hits += [n in found and best_iou(found[n], boxes[n], photo.size) > HIT for n in boxes]
         strays += [name in found for name in absent]
         if folder:
-            draw_found(photo, rows).save(folder / f"{label} {number}.jpg")
+            save_picture(draw_found(photo, rows), folder / f"{label} {number}.jpg")
     left_out = f"{strays.count(False)} of {len(strays)} absent left out"
     print(f"{label}: {np.mean(hits):.0%} of {len(hits)} found, {left_out}", flush=True)
 

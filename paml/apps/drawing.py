@@ -11,7 +11,6 @@ from typing import Any
 from PIL import Image, ImageColor, ImageDraw
 
 from ..core.errors import PamlError
-from ..core.files import atomic_write
 from ..processing.phrases import Grounded
 from .fonts import load_font, shorten, wrap
 
@@ -128,12 +127,6 @@ def contact_sheet(pictures: Sequence[Image.Image], columns: int = 4) -> Image.Im
 def check_picture_name(path: str | Path) -> None:
     if Image.registered_extensions().get(Path(path).suffix.lower()) not in Image.SAVE:
         raise PamlError(f"{path}: not a picture's file name. End it in .png or .jpg.")
-
-
-def save_picture(picture: Image.Image, path: str | Path) -> None:
-    check_picture_name(path)
-    with atomic_write(path) as partial:
-        picture.save(partial)
 
 
 def _enlarge(photo: Image.Image, boxes_xyxy: Sequence[Box]) -> tuple[Image.Image, list[Box]]:

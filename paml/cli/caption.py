@@ -68,10 +68,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _caption(args: argparse.Namespace, sources: list[Path | IO[bytes]]) -> None:
-    from ..apps.drawing import contact_sheet, draw_found, format_found, save_picture
+    from ..apps.drawing import contact_sheet, draw_found, format_found
     from ..apps.grounded_captions import GroundedCaptioner
     from ..captioning.captioner import Captioner
     from ..captioning.regions.files import RegionFiles, check_source
+    from ..core.pictures import save_picture
     from ..processing.photo_sources import name_of
     from ..processing.photos import load_photo
 

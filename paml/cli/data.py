@@ -131,9 +131,10 @@ def _read_splits(data: str, args: argparse.Namespace, captions: bool) -> list[Ch
 
 
 def run_preview(args: argparse.Namespace) -> None:
-    from ..apps.drawing import check_picture_name, save_picture
+    from ..apps.drawing import check_picture_name
     from ..apps.preview import preview
     from ..core.outputs import claim
+    from ..core.pictures import save_picture
     from ..data import load_corpus
 
     if args.count < 1:

@@ -52,11 +52,12 @@ def run(args: argparse.Namespace) -> None:
     if args.predictions and (args.model or args.size or args.tiles):
         flag = "--model" if args.model else "--size" if args.size else "--tiles"
         raise PamlError(f"--predictions are scored with no model. Leave out {flag}.")
-    from ..apps.drawing import check_picture_name, save_picture
+    from ..apps.drawing import check_picture_name
     from ..core.downloads import on_disk
     from ..core.evaluation import EvaluationJob
     from ..core.journal import open_journal
     from ..core.outputs import claim
+    from ..core.pictures import save_picture
     from ..core.ranks import launched_ranks
     from ..core.results import RESULTS_FILE
 

@@ -39,15 +39,10 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apps.drawing import (
-        check_picture_name,
-        draw_found,
-        format_found,
-        format_missing,
-        save_picture,
-    )
+    from ..apps.drawing import check_picture_name, draw_found, format_found, format_missing
     from ..core.downloads import on_disk
     from ..core.outputs import claim
+    from ..core.pictures import save_picture
     from ..grounding.grounder import Grounder
     from ..processing.photos import load_photo, photo_size
 

@@ -1,5 +1,6 @@
 """Files and folders that are written whole or not at all."""
 
+import io
 import json
 import os
 import shutil
@@ -32,6 +33,19 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
         yield partial
         _give_mode([partial], mode)
         _put(partial, path)
+
+
+@contextmanager
+def buffered_write(path: str | Path) -> Iterator[io.BytesIO]:
+    """Yield a file in memory, whose bytes then replace `path`.
+
+    Given a file on disk, Pillow and NumPy write to it from C, and miss a last write that is short.
+    """
+    file = io.BytesIO()
+    file.name = str(path)
+    yield file
+    with atomic_write(path) as partial:
+        partial.write_bytes(file.getbuffer())
 
 
 @contextmanager

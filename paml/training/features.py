@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 
 from ..core.batching import batched
 from ..core.digests import value_digest, weights_digest
-from ..core.files import atomic_write, cache_dir
+from ..core.files import buffered_write, cache_dir
 from ..core.ranks import Ranks
 
 CACHE_VERSION = 1
@@ -63,8 +63,8 @@ class FeatureCache:
             for batch in batches:
                 for item, features in zip(batch, compute(batch), strict=True):
                     if not self._path(item).exists():
-                        with atomic_write(self._path(item)) as partial:
-                            np.save(partial, features.half().contiguous().cpu().numpy())
+                        with buffered_write(self._path(item)) as file:
+                            np.save(file, features.half().contiguous().cpu().numpy())
                 progress.update(len(batch))
         state.wait_for_everyone()
 

@@ -1,13 +1,13 @@
 """Every command that writes: it spares its inputs, shares no output, and names a full disk."""
 
 import os
-import resource
 import shutil
 import signal
 import stat
 from pathlib import Path
 
 import pytest
+from full_disk import full_disk
 
 from paml import Grounder, PamlError
 from paml.core.files import write_json
@@ -174,6 +174,8 @@ def test_a_stopped_export_leaves_nothing_hidden_and_the_next_has_the_umasks_mode
     ("command", "most_bytes"),
     [
         (f"{GROUND} out.png", 50),
+        (f"{GROUND} out.jpg", 1000),
+        ("data preview data/test.jsonl --out out.jpg", 1000),
         (f"{LABEL} out.jsonl", 50),
         (f"{LABEL} out.json --threshold 0", 300),
         ("label data dog --model model --format yolo --out out", 300),
@@ -182,14 +184,9 @@ def test_a_stopped_export_leaves_nothing_hidden_and_the_next_has_the_umasks_mode
         ("export --model model out", 30_000),
     ],
 )
-def test_a_full_disk_is_told_with_the_users_own_path(paml, monkeypatch, command, most_bytes):
-    monkeypatch.setattr("sys.dont_write_bytecode", True)  # a late import would cache half a module
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, limits[1]))
-    try:
+def test_a_full_disk_is_told_with_the_users_own_path(paml, command, most_bytes):
+    with full_disk(most_bytes):
         status, _, err = paml(*command.split())
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     [name] = [word for word in command.split() if word.startswith("out")]
     line = err.splitlines()[-1]
     assert status == 1 and line.startswith(f"error: {name}: ") and "File too large" in line

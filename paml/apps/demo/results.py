@@ -6,6 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from ...core.pictures import save_picture
 from ...processing.phrases import Grounded
 from ..drawing import draw_found
 
@@ -23,7 +24,7 @@ class Result:
     def save_picture(self, photo: Image.Image, folder: Path) -> Path:
         file = self._file(folder, "jpg" if max(self.size) <= MAX_JPEG_SIDE else "png")
         # A small photo is enlarged for its labels.
-        draw_found(photo, self.found).resize(self.size).save(file, quality=95)
+        save_picture(draw_found(photo, self.found).resize(self.size), file, quality=95)
         return file
 
     def save_json(self, folder: Path) -> Path:

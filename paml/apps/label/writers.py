@@ -11,6 +11,7 @@ import yaml
 
 from ...core.digests import value_digest
 from ...core.files import write_json_lines
+from ...core.pictures import save_picture
 from ...processing.photos import is_plain, load_photo
 from .label_studio import write_config, write_tasks
 from .labels import Labels, write_list
@@ -120,7 +121,7 @@ def _flat(name: str) -> str:
 def _place_photo(photo: Path, folder: Path, stem: str) -> None:
     """Tools disagree on whether to turn a phone's photo, so they get it upright."""
     if not is_plain(photo) or photo.suffix.lower() not in PLAIN_SUFFIXES:
-        load_photo(photo).save(folder / f"{stem}.jpg", quality=95)
+        save_picture(load_photo(photo), folder / f"{stem}.jpg", quality=95)
         return
     # Never a link: a trainer may save a photo over itself, as Ultralytics does to mend a JPEG.
     shutil.copyfile(photo, folder / f"{stem}{photo.suffix.lower()}")

@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...core.digests import file_digest, value_digest
-from ...core.files import atomic_write, cache_dir
+from ...core.files import cache_dir
+from ...core.pictures import save_picture
 from ...core.progress import progress
 from ...data.corpus import Corpus
 from ...processing.photos import load_photo
@@ -79,8 +80,7 @@ def _picture(grid: list[list[Cell]]) -> str:
         for corner, (anchor, window, flip) in _placed(grid):
             cell = load_photo(anchor["image"]).resize((CELL, CELL), box=window)
             picture.paste(ImageOps.mirror(cell) if flip else cell, corner)
-        with atomic_write(path) as partial:
-            picture.save(partial, "JPEG", quality=95)
+        save_picture(picture, path, quality=95)
     return str(path)
 
 
