@@ -1,20 +1,19 @@
 """Boxes as lines of text and drawn on photos, and sheets of such pictures."""
 
-import bisect
 import itertools
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from ..core.errors import PamlError
 from ..processing.phrases import Grounded
 from .fonts import load_font, shorten, wrap
-
-Box = Sequence[float]
+from .label_placement import Box, LabelPlacer
 
 MOST_NAMED = 12  # phrases in a line
 PALETTE = (
@@ -22,15 +21,38 @@ PALETTE = (
     *("#ffd91a", "#3fe0f0", "#a6e22e", "#ff9ec7", "#ffab40", "#8fb8ff", "#5ff0b0", "#d9b3ff"),
     *("#1d2fd6", "#8a0f3c", "#6a0dad", "#ff3df2"),
 )
+DISTINCT = 100  # colours this far apart in RGB are told apart at a glance
+MASK_OPACITY = 0.4
+MAX_LABELS = 500  # more fit in no picture
 TILE = 400
 GAP = 6
 # A photo is enlarged to a tile's length and to this breadth, but no thin one past this length.
 MIN_BREADTH, MAX_LENGTH = 100, 2000
 
 
+class Mark(NamedTuple):
+    """One box to draw. Its label is `name` and `ending`, or in a crowd just `brief`."""
+
+    box: Box
+    colour: str
+    name: str
+    ending: str = ""
+    brief: str = ""
+
+
 def colour_of(phrase: str) -> str:
-    """It follows from the phrase alone, so it is the same in every picture. Two can share one."""
+    """A phrase's colour in every picture, unless an earlier phrase there has one like it."""
     return PALETTE[zlib.crc32(phrase.strip().encode(errors="replace")) % len(PALETTE)]
+
+
+def colours_of(phrases: Iterable[str]) -> dict[str, str]:
+    """No two phrases share a colour while the palette lasts."""
+    colours, gaps = {}, dict.fromkeys(PALETTE, float(DISTINCT))
+    for phrase in dict.fromkeys(phrases):
+        colours[phrase] = taken = max((colour_of(phrase), *PALETTE), key=gaps.__getitem__)
+        for colour, gap in gaps.items():
+            gaps[colour] = min(gap, math.dist(*map(ImageColor.getrgb, (colour, taken))))
+    return colours
 
 
 def draw_boxes(
@@ -38,29 +60,11 @@ def draw_boxes(
     boxes_xyxy: Sequence[Box],
     labels: Sequence[str],
     colours: Sequence[str] | None = None,
-    scores: Sequence[float] | None = None,
 ) -> Image.Image:
-    """Return a copy of the photo with each box outlined, and labelled while there is room."""
+    """Return a copy of the photo with each box outlined, and labelled where there is room."""
     picture = photo.convert("RGB")
-    draw = ImageDraw.Draw(picture)
-    size = _font_size(picture)
-    font = load_font(size)
-    endings = [f" {score:.2f}" for score in scores] if scores else itertools.repeat("")
-    chosen = itertools.cycle(colours) if colours else map(colour_of, labels)
-    drawn = list(zip(boxes_xyxy, labels, endings, chosen, strict=False))
-    for box, _, _, colour in drawn:
-        draw.rectangle(tuple(box), outline=colour, width=max(2, size // 6))
-
-    height, margin = round(size * 1.35), size // 4
-    taken: list[Box] = []  # top down; the picture's area bounds their number
-    for box, label, ending, colour in drawn:
-        text = shorten(label, font, picture.width - 2 * margin, ending)
-        width = math.ceil(font.getlength(text)) + 2 * margin
-        if text and (place := _free_place(box, width, height, picture, taken)):
-            bisect.insort(taken, place, key=lambda each: each[1])
-            x0, y0, x1, y1 = place
-            draw.rectangle((x0, y0, x1 - 1, y1 - 1), fill=colour)
-            draw.text((x0 + margin, y0 + size), text, _text_colour_on(colour), font, anchor="ls")
+    chosen = itertools.cycle(colours) if colours else map(colours_of(labels).__getitem__, labels)
+    _draw_marks(picture, [Mark(*each) for each in zip(boxes_xyxy, chosen, labels, strict=False)])
     return picture
 
 
@@ -82,16 +86,27 @@ def format_missing(
 
 
 def draw_found(
-    photo: Image.Image, found: Grounded, caption: str | None = None, as_tile: bool = False
+    photo: Image.Image,
+    found: Grounded,
+    caption: str | None = None,
+    as_tile: bool = False,
+    phrases: Sequence[str] = (),
+    font_size: int | None = None,
 ) -> Image.Image:
-    """Draw a model's boxes with their phrases and scores, and any caption below the photo.
+    """Draw rows with their phrases, scores, masks and track ids, and any caption below the photo.
 
     A small photo is enlarged. The picture's width over the photo's is the scale.
+    phrases: all that were asked for, so that each has one colour in a series of pictures.
     """
     boxes = [row["box"] for row in found]
-    photo, boxes = fit_tile(photo, boxes) if as_tile else _enlarge(photo, boxes)
-    phrases, scores = [row["phrase"] for row in found], [row["score"] for row in found]
-    picture = draw_boxes(photo, boxes, phrases, scores=scores)
+    picture, boxes = fit_tile(photo, boxes) if as_tile else _enlarge(photo, boxes)
+    picture = picture if picture.mode == "RGB" else picture.convert("RGB")
+    colours = colours_of([*phrases, *(row["phrase"] for row in found)])
+    marks = [_mark(row, box, colours) for row, box in zip(found, boxes, strict=True)]
+    for row, mark in zip(found, marks, strict=True):
+        if row.get("mask") is not None:
+            _fill_mask(picture, row["mask"], mark.colour)
+    _draw_marks(picture, marks, font_size)
     if caption is None:
         return picture
     size = _font_size(picture)
@@ -151,21 +166,56 @@ def _text_colour_on(colour: str) -> str:
     return "black" if 0.3 * red + 0.59 * green + 0.11 * blue > 135 else "white"
 
 
-def _free_place(
-    box: Box, width: int, height: int, picture: Image.Image, taken: Sequence[Box]
-) -> Box | None:
-    """On the box's top edge, or else the nearest room in the picture below that, or above it."""
-    x = max(0, min(int(box[0]), picture.width - width))
-    wanted = max(0, min(int(box[1]), picture.height) - height)
-    for is_down in (True, False):
-        y: float = wanted
-        for other in taken if is_down else reversed(taken):
-            if _overlap((x, y, x + width, y + height), other):
-                y = other[3] if is_down else other[1] - height
-        if 0 <= y <= picture.height - height:
-            return x, y, x + width, y + height
-    return None
+def _mark(row: Mapping[str, Any], box: Box, colours: Mapping[str, str]) -> Mark:
+    phrase, score, track = row["phrase"], f"{row['score']:.2f}", row.get("track_id")
+    if track is None:
+        return Mark(box, colours[phrase], phrase, f" {score}", score)
+    return Mark(box, PALETTE[track % len(PALETTE)], phrase, f" #{track} {score}", f"#{track}")
 
 
-def _overlap(a: Box, b: Box) -> bool:
-    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+def _fill_mask(picture: Image.Image, mask: np.ndarray, colour: str) -> None:
+    """The mask covers the whole picture, at any scale. Only its bounding window is painted."""
+    if not (rows := np.flatnonzero(mask.any(1))).size:
+        return
+    band = mask[rows[0] : rows[-1] + 1]
+    columns = np.flatnonzero(band.any(0))
+    window = band[:, columns[0] : columns[-1] + 1] * np.uint8(255 * MASK_OPACITY)
+    scale = np.divide(picture.size, mask.shape[::-1])
+    start, end = np.round(scale * [[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]])
+    (x, y), (width, height) = map(int, start), map(int, np.maximum(end - start, 1))
+    opacity = Image.fromarray(window).resize((width, height), Image.Resampling.BILINEAR)
+    picture.paste(colour, (x, y), opacity)
+
+
+def _draw_marks(picture: Image.Image, marks: Sequence[Mark], font_size: int | None = None) -> None:
+    draw, usual = ImageDraw.Draw(picture), _font_size(picture)
+    for (x0, y0, x1, y1), colour, *_ in marks:
+        line = max(2, usual // 14, min(usual // 6, int(min(x1 - x0, y1 - y0)) // 10))
+        draw.rectangle((x0, y0, x1, y1), outline=colour, width=line)
+
+    size = font_size or usual
+    font, margin = load_font(size), size // 4
+    placer = LabelPlacer([mark.box for mark in marks], picture.size, round(size * 1.35))
+
+    def label(index: int, is_brief: bool = False, insist: bool = False) -> bool:
+        _, colour, name, ending, brief = marks[index]
+        text = brief if is_brief else shorten(name, font, picture.width - 2 * margin, ending)
+        width = math.ceil(font.getlength(text)) + 2 * margin
+        if not (text and (spot := placer.place(index, width, insist))):
+            return False
+        x0, y0, x1, y1 = spot
+        draw.rectangle((x0, y0, x1 - 1, y1 - 1), fill=colour)
+        draw.text((x0 + margin, y0 + size), text, _text_colour_on(colour), font, anchor="ls")
+        return True
+
+    # Each name is shown once before any is repeated, and even where it must hide something.
+    counts = {mark.name: itertools.count() for mark in marks}
+    ranks = [next(counts[mark.name]) for mark in marks]
+    tried = sorted(range(len(marks)), key=ranks.__getitem__)[:MAX_LABELS]
+    named: dict[str, int] = {}
+    for insist, index in itertools.product((False, True), tried):
+        if marks[index].name not in named and label(index, insist=insist):
+            named[marks[index].name] = index
+    for index in tried:
+        if named.get(marks[index].name) != index and not label(index):
+            label(index, is_brief=True)

@@ -1,8 +1,13 @@
+import itertools
+import math
+import re
+import tracemalloc
+
 import numpy as np
 import pytest
 from PIL import Image, ImageColor, ImageDraw
 
-from paml.apps import drawing, fonts
+from paml.apps import drawing, fonts, label_placement
 from support import run_python
 
 PHOTO = Image.new("RGB", (400, 300))
@@ -22,26 +27,99 @@ def written(monkeypatch):
     return texts
 
 
-def row(phrase, box=BOX):
-    return {"phrase": phrase, "box": box, "score": 0.87}
+def row(phrase, box=BOX, **extras):
+    return {"phrase": phrase, "box": box, "score": 0.87, **extras}
+
+
+def gap(box, other):
+    """Negative where they overlap."""
+    return max(box[0] - other[2], other[0] - box[2], box[1] - other[3], other[1] - box[3])
 
 
 def is_inside(bounds, picture):
     return min(bounds) >= 0 and bounds[2] <= picture.width and bounds[3] <= picture.height
 
 
-def test_labels_on_one_spot_are_stacked_and_do_not_cover_each_other():
-    picture = drawing.draw_boxes(PHOTO, [BOX] * 3, ["a dog"] * 3, ["red", "lime", "blue"])
-    column = np.asarray(picture)[:, 102]  # between the outline and the text
-    for colour, top in ("red", 81), ("lime", 100), ("blue", 119):
-        assert (column[top : top + 19] == ImageColor.getrgb(colour)).all(), colour
+@pytest.mark.parametrize("box", [BOX, [10, 290, 60, 300], [0, 0, 8, 8], [0, 0, 400, 300]])
+def test_phrases_on_one_spot_are_all_named_beside_it(written, box):
+    drawing.draw_found(PHOTO, [row(name, box) for name in ("dog", "pet", "puppy")])
+    assert [text for text, _ in written] == ["dog 0.87", "pet 0.87", "puppy 0.87"]
+    inks = [bounds for _, bounds in written]
+    assert all(is_inside(ink, PHOTO) and gap(ink, box) < 3 * 19 for ink in inks)
+    assert all(gap(*pair) >= 0 for pair in itertools.combinations(inks, 2))
 
 
-def test_work_grows_linearly_with_the_labels_on_one_spot(monkeypatch):
-    overlap, checks = drawing._overlap, []
-    monkeypatch.setattr(drawing, "_overlap", lambda *pair: checks.append(pair) or overlap(*pair))
-    drawing.draw_boxes(PHOTO, [BOX] * 300, ["a dog"] * 300)
-    assert 300 < len(checks) <= 300 * 15 * 2  # 15 labels fit, and are passed down and then up
+@pytest.mark.parametrize(("side", "step"), [(12, 14), (24, 30), (40, 44)])
+def test_a_crowds_labels_touch_their_boxes_and_hide_none(written, side, step):
+    corners = itertools.product(range(40, 360 - side, step), range(40, 260 - side, step))
+    boxes = [[x, y, x + side, y + side] for x, y in corners]
+    found = [row("a person", box) for box in boxes]
+    pixels = np.asarray(drawing.draw_found(PHOTO, [*found[1:], row("a dog", boxes[0])]))
+    assert {"a person 0.87", "a dog 0.87"} <= {text for text, _ in written}
+    assert all(min(gap(ink, box) for box in boxes) < 8 for _, ink in written)
+    for x0, y0, x1, y1 in boxes:
+        assert pixels[y0 + 2 : y1 - 1, x0 + 2 : x1 - 1].any(-1).mean() < 0.15
+
+
+def test_labels_on_one_spot_stay_there_and_cost_a_bounded_number_of_tries(written, monkeypatch):
+    place, tries = label_placement.LabelPlacer.place, []
+    monkeypatch.setattr(drawing, "MAX_LABELS", 20)
+    monkeypatch.setattr(
+        label_placement.LabelPlacer, "place", lambda *given: tries.append(1) or place(*given)
+    )
+    drawing.draw_found(PHOTO, [row(f"dog {number % 50}") for number in range(3000)])
+    assert len(tries) <= 4 * 20 and all(gap(ink, BOX) < 3 * 19 for _, ink in written)
+
+
+def test_phrases_in_one_picture_differ_in_colour():
+    names = ["a dog", "a person", *(f"thing {number}" for number in range(18))]
+    boxes = [[20 * number, 200, 20 * number + 15, 210] for number in range(20)]
+    picture = drawing.draw_boxes(PHOTO, boxes, [" " * number for number in range(20)])
+    assert len({picture.getpixel((x0, 205)) for x0, *_ in boxes}) == 20
+    for some in itertools.combinations(names[:9], 4):
+        colours = map(ImageColor.getrgb, drawing.colours_of(some).values())
+        assert min(math.dist(*pair) for pair in itertools.combinations(colours, 2)) >= 100
+
+
+def test_a_phrase_keeps_its_colour_in_a_frame_that_lacks_its_rival():
+    rows, asked = [row("a dog", [10, 30, 60, 80]), row("a person")], ["a dog", "a person"]
+    both, alone = (drawing.draw_found(PHOTO, found, phrases=asked) for found in (rows, rows[1:]))
+    assert both.getpixel((10, 50)) != both.getpixel((150, 200)) == alone.getpixel((150, 200))
+
+
+def test_a_track_keeps_its_colour_and_shows_its_id(written):
+    left = [10, 30, 60, 80]
+    first = drawing.draw_found(PHOTO, [row("dog", left, track_id=0), row("dog", track_id=1)])
+    later = drawing.draw_found(PHOTO, [row("cat", left, track_id=1)])
+    assert first.getpixel((10, 50)) != first.getpixel((100, 150)) == later.getpixel((10, 50))
+    assert [text for text, _ in written] == ["dog #0 0.87", "dog #1 0.87", "cat #1 0.87"]
+
+
+@pytest.mark.parametrize(("scale", "as_tile"), [(1, False), (0.1, False), (3, True)])
+def test_a_mask_is_a_translucent_fill_at_any_scale(scale, as_tile):
+    mask = np.zeros((round(300 * scale), round(400 * scale)), bool)
+    ten = round(10 * scale)
+    mask[12 * ten : 18 * ten, 12 * ten : 25 * ten] = True  # past its box
+    mask[14 * ten : 16 * ten, 14 * ten : 16 * ten] = False
+    found = [row("dog", [v * scale for v in BOX], mask=m) for m in (mask, np.zeros_like(mask))]
+    photo = Image.new("L", mask.shape[::-1], 100)
+    picture = drawing.draw_found(photo, found, as_tile=as_tile)
+    tint = 0.6 * 100 + 0.4 * np.array(picture.getpixel((100, 150)))
+    for inside in (120, 120), (249, 179):
+        assert picture.getpixel(inside) == pytest.approx(tint, abs=1)
+    for outside in (119, 120), (120, 119), (250, 179), (249, 180), (150, 150):
+        assert picture.getpixel(outside) == (100, 100, 100)
+
+
+def test_a_mask_costs_only_its_window():
+    (mask := np.zeros((1500, 2000), bool))[700:750, 900:950] = True
+    photo, found = Image.new("RGB", (2000, 1500)), [row("dog", [900, 700, 950, 750], mask=mask)]
+    drawing.draw_found(photo, found)
+    tracemalloc.start()
+    drawing.draw_found(photo, found)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < mask.size / 10
 
 
 @pytest.mark.parametrize("size", [(400, 300), (30, 900), (9000, 200)])
@@ -57,13 +135,8 @@ def test_labels_in_the_corners_and_the_caption_stay_inside(written, size):
     corners = [[x, y, x + 2, y + 2] for x in (0, size[0] - 2) for y in (0, size[1] - 2)]
     found = [row("Ájpg", box) for box in corners]
     picture = drawing.draw_found(Image.new("RGB", size), found, "ЖШ" * 40)
-    assert "".join(text for text, _ in written) == "Ájpg 0.87" * 4 + "ЖШ" * 40
+    assert re.fullmatch(r"(Ájpg 0.87){2}((Ájpg )?0.87){2}(ЖШ){40}", "".join(t for t, _ in written))
     assert all(is_inside(bounds, picture) for _, bounds in written)
-
-
-def test_labels_at_the_bottom_are_stacked_upwards(written):
-    drawing.draw_found(PHOTO, [row("dog", [10, 290, 60, 300])] * 5)
-    assert len({bounds for _, bounds in written if is_inside(bounds, PHOTO)}) == 5
 
 
 def test_a_phrase_keeps_its_colour_without_the_others_and_in_another_process():
