@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..apps.label import FORMATS
+from ..apps.label import FORMATS, VAL_SHARE
 from ..core.errors import PamlError, show
 from .arguments import (
     add_all_argument,
@@ -18,6 +18,7 @@ from .arguments import (
     add_size_argument,
     add_threshold_argument,
     add_tiles_argument,
+    fraction,
     positive_integer,
 )
 
@@ -36,6 +37,12 @@ def add_parser(subparsers: Any) -> None:
     add_phrases_argument(parser)
     add("--out", type=Path, required=True, metavar="FILE", help="a file, or for YOLO a folder")
     add("--format", choices=FORMATS, help="default: jsonl for FILE.jsonl, and coco for FILE.json")
+    add(
+        "--val-share",
+        type=fraction,
+        metavar="SHARE",
+        help=f"of a YOLO set's photos, for its val split (default: {VAL_SHARE})",
+    )
     how_many = parser.add_mutually_exclusive_group()
     add_all_argument(how_many, "label every instance (the default, where the model has them)")
     how_many.add_argument("--best", action="store_true", help="label at most one box a phrase")
@@ -64,6 +71,8 @@ def run(args: argparse.Namespace) -> None:
         )
     if not layout:
         raise PamlError(f"{args.out}: end it in .jsonl, or in .json for COCO, or pass --format")
+    if args.val_share is not None and (layout != "yolo" or args.val_share == 1):
+        raise PamlError("--val-share is a share under 1, and is for --format yolo")
     if out.is_dir() and layout != "yolo":
         raise PamlError(f"{args.out}: this is a folder. Name a file to write.")
     if Path(os.path.realpath(out)) == Path.cwd() or os.path.ismount(out):
@@ -87,7 +96,8 @@ def _label_folder(args: argparse.Namespace, out: Path, layout: str) -> None:
     with _labelling(args, out, beside, inputs) as (labeller, threshold):
         labeller.label(names, args.batch_size)
         if labeller.ranks.is_main:
-            _report(args.out, "photo", *labeller.write(names, layout, threshold))
+            val_share = VAL_SHARE if args.val_share is None else args.val_share
+            _report(args.out, "photo", *labeller.write(names, layout, threshold, val_share))
 
 
 def _label_video(args: argparse.Namespace, out: Path) -> None:
@@ -109,6 +119,7 @@ def _labelling(
     args: argparse.Namespace, out: Path, beside: Path | None, inputs: list[Path]
 ) -> Iterator[tuple["Labeller", float]]:
     """Claim the outputs and load the model. Yield the labeller and the threshold."""
+    from ..apps.distinct_phrases import distinct_phrases
     from ..apps.label.labeller import Labeller
     from ..core.downloads import on_disk
     from ..core.outputs import claim
@@ -120,9 +131,8 @@ def _labelling(
         claim([args.out, beside], [*inputs, on_disk(args.model)], ranks),
     ):
         ground = Grounder.load(args.model, ranks.device, args.precision, args.size, args.tiles)
-        asked = ground.choose_phrases(args.phrases)
+        phrases = distinct_phrases(ground, args.phrases)
         all_instances = args.all_instances or (ground.has_instances and not args.best)
-        phrases = list(dict.fromkeys(phrase.encode(errors="replace").decode() for phrase in asked))
         threshold = ground.choose_threshold(args.threshold, all_instances)
         yield Labeller(ground, args.source, phrases, out, ranks, all_instances), threshold
 

@@ -31,5 +31,13 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def digest_if_readable(path: str | Path) -> str | None:
+    """It shows whether a file is still the same, which its size and time do not."""
+    try:
+        return file_digest(path)
+    except OSError:
+        return None
+
+
 def value_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()

@@ -11,10 +11,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from tqdm import tqdm
 
 from .batching import batched
-from .digests import value_digest
+from .digests import digest_if_readable, value_digest
 from .downloads import locate, records_of
 from .errors import PamlError
-from .files import size_and_mtime
 from .journal import Journal
 from .outputs import Claim
 from .provenance import Training
@@ -94,7 +93,7 @@ class Runner:
         )
         job, answers = value_digest([self.digest, self.settings, photos]), []
         for batch in batches:
-            inputs = batch, [size_and_mtime(path) for path, *_ in batch]
+            inputs = batch, [digest_if_readable(path) for path, *_ in batch]
             answers += self.journal.recall(inputs, partial(answer, batch), job)
         return self.ranks.gather(answers)
 

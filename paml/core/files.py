@@ -114,15 +114,6 @@ def write_json_lines(path: Path, records: Iterable[Any]) -> int:
     return count
 
 
-def size_and_mtime(path: str | Path) -> list[int]:
-    """They show cheaply whether a file is still the same. One that is absent has neither."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return []
-    return [status.st_size, status.st_mtime_ns]
-
-
 def read_json(path: Path) -> Any:
     """Whatever is wrong with the content is a ValueError."""
     try:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from .digests import value_digest
+from .digests import digest_if_readable, value_digest
 from .errors import PamlError
-from .files import cache_dir, remove_leftovers, size_and_mtime
+from .files import cache_dir, remove_leftovers
 from .locks import locked
 from .ranks import Ranks, is_main_process
 
@@ -119,7 +119,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _note_of(file: Path) -> Path:
-    return cache_dir() / "outputs" / value_digest([file, size_and_mtime(file)])
+    return cache_dir() / "outputs" / value_digest([file, digest_if_readable(file)])
 
 
 def _real(path: str | Path) -> Path:

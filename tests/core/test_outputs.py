@@ -63,7 +63,9 @@ def test_our_file_in_an_input_folder_is_spared_once_it_is_read_or_changed():
     write("data/new.jsonl")
     with pytest.raises(PamlError, match="this is one of"):
         write("data/new.jsonl", ["data", "data/new.jsonl"])
-    Path("data/new.jsonl").write_text("corrected")
+    time = os.stat("data/new.jsonl").st_mtime_ns
+    Path("data/new.jsonl").write_text("own")  # of the same size and time
+    os.utime("data/new.jsonl", ns=(time, time))
     with pytest.raises(PamlError, match="a file of data"):
         write("data/new.jsonl")
 

@@ -19,6 +19,7 @@ from pycocotools.coco import COCO
 from paml import Grounder, PamlError, load_corpus
 from paml.apps.label.label_studio import certainty
 from paml.apps.label.record import Entry
+from paml.core.files import write_json_lines
 from paml.core.models import save_model
 from support import ROOT, free_port, run_python, squares, tiny_model, tiny_processor
 
@@ -97,6 +98,51 @@ def test_yolo_loads_in_supervision_and_is_not_labelled_in_turn(label, expected, 
     assert "on 7 photos" in label("other.jsonl")[1]
 
 
+def test_yolo_has_a_val_split_that_new_photos_and_copies_do_not_upset(label, photos, tmp_path):
+    def splits(*flags):
+        assert label("yolo", "--format", "yolo", *flags)[0] == 0
+        corpora = (load_corpus(tmp_path / "yolo", split) for split in ("train", "val"))
+        return [{Path(path).name for path in corpus.photos} for corpus in corpora]
+
+    assert [len(each) for each in splits("--val-share", 1e-9)] == [6, 1]
+    assert [len(each) for each in splits("--val-share", 1 - 1e-9)] == [1, 6]
+    before = splits("--val-share", 0.5)
+    for seed in range(10, 40):
+        for name in f"{seed}.png", f"{seed}\ncopy.png":
+            squares(seed)[0].save(photos / name)
+    train, val = splits("--val-share", 0.5)
+    assert before[0] < train and before[1] < val and len(train ^ val) == 67 and 20 < len(val) < 47
+    assert all((f"{seed}.png" in val) == (f"{seed}_copy.png" in val) for seed in range(10, 40))
+    assert splits()[1] < val
+    assert label("yolo", "--format", "yolo", "--val-share", 0)[0] == 0
+    assert len(load_corpus(tmp_path / "yolo").photos) == 67
+    assert "is for --format yolo" in label("labels.json", "--val-share", 0.1)[2]
+
+
+def test_each_photo_of_a_yolo_set_is_what_its_suffix_says(label, photos, tmp_path):
+    photo = squares(0)[0]
+    kinds = {"gif.jpg": "GIF", "webp.png": "WEBP", "tiff.jpeg": "TIFF", "bmp.jpg": "BMP"}
+    for name, kind in (kinds | {"png.jpg": "PNG", "jpeg.png": "JPEG", "jpeg2.gif": "JPEG"}).items():
+        photo.save(photos / name, kind)
+    photo.convert("CMYK").save(photos / "cmyk.jpg")
+    Image.new("RGBA", (9, 9)).save(photos / "clear.png")
+    assert "on 16 photos" in label("yolo", "--format", "yolo")[1]
+    for path in (copies := tmp_path / "yolo/images").iterdir():
+        with Image.open(path) as copy:
+            assert (copy.format, copy.mode) == (Image.registered_extensions()[path.suffix], "RGB")
+    assert (copies / "png.png").read_bytes() == (photos / "png.jpg").read_bytes()
+    assert Image.open(copies / "clear.jpg").getpixel((4, 4)) == (255, 255, 255)
+
+
+def test_a_phrase_that_is_typed_twice_is_labelled_once(label, tmp_path):
+    again = ["red café ", "RED  CAFÉ", "red cafe\u0301", "red\u00a0café.", "\ufeffred-café,"]
+    again += ["ｒｅｄ\tcafé", "“red café”", "dog. red café."]
+    status, _, err = label("labels.json", phrases=["red café", *again, "dog+", "dog-"])
+    names = [each["name"] for each in COCO(tmp_path / "labels.json").cats.values()]
+    assert status == 0 and names == ["red café", "dog", "dog+", "dog-"]
+    assert "'RED  CAFÉ' is left out" in err
+
+
 def test_a_yolo_folder_with_links_gets_copies_when_it_is_run_again(label, tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(shutil, "copyfile", os.symlink)
@@ -145,7 +191,7 @@ def test_an_edited_labelling_config_is_kept(label, tmp_path):
     [([0.9, 0.15], 0.2, 0.25), ([0.4, 0.01], 0.2, 0.25), ([], 0.2, 1), ([1.0], 1, 0)],
 )
 def test_a_photo_is_as_certain_as_its_closest_call(scores, threshold, margin):
-    entry = Entry("a.png", [], found=[[0, 0, 1, 1, score] for score in scores])
+    entry = Entry("a.png", None, found=[[0, 0, 1, 1, score] for score in scores])
     assert certainty(entry, threshold) == margin
 
 
@@ -162,6 +208,9 @@ def test_label_studio_tasks_keep_their_stored_format(paml, tmp_path):
             (stored / "label-studio-1", lambda text: pytest.approx(float(text), abs=0.05)),
         ]
     )
+    for task in new:  # a project pre-labels only with the version of its first import
+        assert task["predictions"][0]["model_version"] == "PAML"
+        task["predictions"][0]["model_version"] = task["meta"].pop("prelabelled_by")
     assert new == old and old[0]["predictions"][0]["result"]
 
 
@@ -212,6 +261,36 @@ def test_running_again_does_only_what_is_new(label, photos, tmp_path, encoded):
     label("fresh.jsonl")
     boxes = ([row["box"] for row in rows_of(tmp_path / f"{n}.jsonl")] for n in ("labels", "fresh"))
     assert same(*boxes)
+
+
+def test_photos_that_swap_names_are_labelled_again_and_a_touched_one_is_not(
+    label, photos, tmp_path, encoded
+):
+    def save(seeds):
+        for name, seed in zip(("x.bmp", "y.bmp"), seeds, strict=True):
+            squares(seed)[0].save(photos / name)
+            os.utime(photos / name, (1e9, 1e9))
+        label("labels.jsonl")
+        return np.reshape([row["box"] for row in rows_of(tmp_path / "labels.jsonl")[-4:]], (2, 8))
+
+    before = save([1, 2])
+    os.utime(photos / "1.png", (0, 0))
+    assert same(save([2, 1]), before[::-1]) and not same(*before) and len(encoded) == 9 + 2
+
+
+def test_a_run_of_format_3_is_trusted_by_size_and_time_only_once(label, photos, tmp_path, encoded):
+    squares(1)[0].save(photo := photos / "x.bmp")
+    label("labels.jsonl")
+    job = tmp_path / ".labels.jsonl.progress" / "job.json"
+    job.write_text(json.dumps(json.loads(job.read_text()) | {"format_version": 3}))
+    [part] = job.parent.glob("*.jsonl")
+    entries = [(name, (photos / name).stat(), rest) for name, _, *rest in rows_of(part)]
+    write_json_lines(part, [[n, [s.st_size, s.st_mtime_ns], *rest] for n, s, rest in entries])
+    assert "8 of 8 photos are done already" in label("labels.jsonl")[2]
+    time = photo.stat().st_mtime_ns
+    squares(2)[0].save(photo)
+    os.utime(photo, ns=(time, time))
+    assert "7 of 8 photos are done already" in label("labels.jsonl")[2]
 
 
 def test_corrections_and_other_files_are_never_overwritten(label, tmp_path):

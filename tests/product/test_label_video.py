@@ -6,9 +6,10 @@ import signal
 import av
 import numpy as np
 import pytest
+from full_disk import full_disk
 from labelling import KILLED, rows_of
 from PIL import ImageColor
-from videos import SOUND_RATE, scene, write_video
+from videos import SOUND_RATE, scene, spoil, write_video
 
 from paml import Grounder, PamlError, load_corpus
 from paml.apps.drawing import colour_of
@@ -133,6 +134,23 @@ def test_the_copy_keeps_one_size_when_the_frames_change_theirs(label, tmp_path):
     assert first.size == last.size == (400, 268) and max(last.getpixel((20, 130))) < 9
 
 
+def test_frames_that_cannot_be_decoded_are_reported_and_the_rest_labelled(label, tmp_path):
+    source = write_video(tmp_path / "a.mp4", [scene(n) for n in range(9)], gop_size=1, sound="aac")
+    status, out, err = label("--draw", tmp_path / "b.mp4", source=spoil(source, [0, 4, 5, 8]))
+    assert status == 0 and out.endswith("on 5 frames, 4 unreadable\n")
+    assert err.count("unreadable: ") == 3 and "a.mp4: frames 4 to 5, at 0." in err
+    assert [row["frame"] for row in rows_of(tmp_path / "boxes.jsonl")[::2]] == [1, 2, 3, 6, 7]
+    assert len(upright_photos(tmp_path / "b.mp4")) == 5
+
+
+def test_a_copy_whose_last_byte_does_not_fit_leaves_the_earlier_one(label, tmp_path):
+    label("--draw", copy := tmp_path / "drawn.mp4")
+    whole = copy.read_bytes()
+    with full_disk(len(whole) - 1):
+        status, _, err = label("--draw", copy)
+    assert status == 1 and "drawn.mp4: " in err.splitlines()[-1] and copy.read_bytes() == whole
+
+
 def test_what_cannot_run_gets_one_line_and_writes_nothing(label, clip, tmp_path):
     (tmp_path / "cut.mp4").write_bytes(clip.read_bytes()[:900])
     scene(0).save(tmp_path / "photo.jpg")
@@ -162,8 +180,7 @@ def test_without_pyav_the_extra_is_named(clip):
 def test_a_stored_video_run_goes_on(paml, tmp_path, monkeypatch):
     """Every release must pass this. Never write the stored files again."""
     monkeypatch.chdir(shutil.copytree(STORED / "label-video-3", tmp_path / "run"))
-    for module in "record", "video_labeller":  # git keeps no times
-        monkeypatch.setattr(f"paml.apps.label.{module}.size_and_mtime", lambda _: [0, 0])
+    monkeypatch.setattr("paml.apps.label.record.size_and_mtime", lambda _: [0, 0])  # git has none
     expected = rows_of(tmp_path / "run" / "boxes.jsonl")
     flags = "--out", "boxes.jsonl", "--model", STORED / "base-2", "--all"
     status, _, err = paml("label", "clip.mp4", *PHRASES, *flags)

@@ -8,7 +8,7 @@ import av
 import numpy as np
 import pytest
 from PIL import ImageOps
-from videos import add_sound, scene, write_video
+from videos import add_sound, scene, spoil, write_video
 
 from paml import PamlError
 from paml.apps.label.video import Video
@@ -70,24 +70,79 @@ def test_a_truncated_file_is_refused_at_once(tmp_path, name):
             Video(path)
 
 
-def test_a_frame_that_cannot_be_decoded_is_not_passed_over(tmp_path):
-    path = write_video(tmp_path / "a.mp4", SCENES, gop_size=1)
-    with av.open(path) as container, path.open("r+b") as file:
-        packet = list(container.demux())[8]
-        file.seek(packet.pos)
-        file.write(b"\xff" * packet.size)
-    with pytest.raises(PamlError, match=r"damaged after frame 7, at 0\.28 s"):
-        read(path)
+def numbered(path):
+    """Each frame's time by its number, and the numbers of those that are lost."""
+    gaps = []
+    frames = {frame.number: float(frame.time) for frame in Video(path).frames(gaps)}
+    return frames, [number for gap in gaps for number in gap.numbers]
 
 
-@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.ts"])
-def test_a_hole_that_the_reader_would_pass_over_is_refused(tmp_path, name):
+@pytest.mark.parametrize("places", [[0], [5], [11], [0, 1, 6, 10, 11]])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.flv", "a.avi", "a.webm"])
+def test_frames_that_cannot_be_decoded_keep_their_numbers(tmp_path, name, places):
+    settings = {"a.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"}, "a.webm": {"codec": "libvpx"}}
+    times = [40 * number if name == "a.avi" else 7 * number**2 + number for number in range(12)]
+    own = None if name == "a.avi" else times
+    path = write_video(tmp_path / name, SCENES, own, gop_size=1, **settings.get(name, {}))
+    kept = {n: pytest.approx(time / 1000) for n, time in enumerate(times) if n not in places}
+    assert numbered(spoil(path, places)) == (kept, places)
+
+
+@pytest.mark.parametrize("place", [0, 10, 19])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "hevc.mp4"])
+def test_frames_that_depend_on_a_lost_one_keep_their_numbers_too(tmp_path, name, place):
+    photos = [SCENES[0].rotate(0, translate=(number, 0)) for number in range(20)]
+    codec = "libx265" if "hevc" in name else "libx264"
+    frames, lost = numbered(
+        spoil(write_video(tmp_path / name, photos, codec=codec, gop_size=8), [place])
+    )
+    assert sorted([*frames, *lost]) == list(range(20)) and 1 <= len(lost) <= 12
+    assert frames == {number: pytest.approx(number / 25) for number in frames}
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.flv"])
+def test_frames_after_a_hole_in_the_file_are_numbered_by_their_times(tmp_path, name):
     path = write_video(tmp_path / name, SCENES * 15, gop_size=4)
     with path.open("r+b") as file:
         file.seek(path.stat().st_size // 2)
         file.write(bytes(3000))
-    with pytest.raises(PamlError, match=f"{name}: truncated or damaged"):
-        read(path)
+    if name == "a.flv":  # its reader finds no way on
+        with pytest.raises(PamlError, match="truncated or damaged"):
+            Video(path)
+        return
+    frames, lost = numbered(path)
+    assert sorted([*frames, *lost]) == list(range(180)) and lost and 179 in frames
+    assert frames == {number: pytest.approx(number / 25) for number in frames}
+
+
+def test_a_broadcast_that_begins_between_key_frames_says_so(tmp_path, caplog):
+    path = write_video(tmp_path / "a.ts", [SCENES[0]] * 12, codec="mpeg2video", gop_size=6)
+    with av.open(path) as container:
+        start = list(container.demux())[2].pos
+    path.write_bytes(path.read_bytes()[start:])
+    frames, lost = numbered(path)
+    assert list(frames) == list(range(6)) and not lost and "first 0.16 s" in caplog.text
+
+
+def test_ycgco_gives_its_colours(tmp_path):
+    red, green, blue = np.asarray(SCENES[0], float).transpose(2, 0, 1)
+    luma, green_chroma = (red + 2 * green + blue) / 4, (2 * green - red - blue) / 4
+    planes = [
+        16 + luma * 219 / 255,
+        *(128 + c * 224 / 255 for c in (green_chroma, (red - blue) / 2)),
+    ]
+    frame = av.VideoFrame.from_ndarray(np.round(planes).astype(np.uint8), "yuv444p")
+    path = write_video(tmp_path / "a.mp4", [frame], pix_fmt="yuv444p", colorspace=8)
+    [(_, photo)] = read(path)
+    assert np.abs(np.asarray(photo, int) - SCENES[0]).mean() < 2
+
+
+@pytest.mark.parametrize("colorspace", [10, 11, 12, 13, 14])
+def test_other_colour_spaces_are_read_with_a_warning(tmp_path, caplog, colorspace):
+    frame = av.VideoFrame.from_image(SCENES[0].convert("L")).reformat(format="yuv420p")
+    [(_, photo)] = read(write_video(tmp_path / "a.mp4", [frame], colorspace=colorspace))
+    assert looks_like(photo, SCENES[0].convert("L").convert("RGB"))
+    assert "colours may be off" in caplog.text
 
 
 def test_what_is_no_video_is_named(tmp_path, monkeypatch):

@@ -32,7 +32,7 @@ def write_video(
     times = times or range(len(photos))
     with av.open(str(path), "w", kind, container_options=options) as container:
         stream = container.add_stream(codec, 25, time_base=tick)
-        stream.width, stream.height = photos[0].size
+        stream.width, stream.height = photos[0].width, photos[0].height
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         if turn:
@@ -40,10 +40,22 @@ def write_video(
         if sound:
             add_sound(container, sound, times[0] * tick)
         for photo, time in zip(photos, times, strict=True):
-            frame = av.VideoFrame.from_image(photo)
+            frame = photo if isinstance(photo, av.VideoFrame) else av.VideoFrame.from_image(photo)
             frame.pts, frame.time_base = time, tick
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return path
+
+
+def spoil(path, places):
+    """Write over the packets at these places in the file's order."""
+    with av.open(path) as container:
+        packets = [(each.pos, bytes(each)) for each in container.demux(video=0) if each.size]
+    content = bytearray(path.read_bytes())
+    for start, data in (packets[place] for place in places):
+        start = content.index(data, start)
+        content[start : start + len(data)] = b"\xff" * len(data)
+    path.write_bytes(content)
     return path
 
 

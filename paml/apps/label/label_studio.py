@@ -16,6 +16,8 @@ from .record import Entry
 logger = logging.getLogger(__name__)
 
 FROM_NAME, TO_NAME = "label", "image"  # as in Label Studio's own template for bounding boxes
+# For every model: a project pre-labels only with the version that its first import had.
+MODEL_VERSION = "PAML"
 NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 
@@ -61,7 +63,7 @@ def write_config(labels: Labels, out: Path) -> None:
 
 def _task(labels: Labels, entry: Entry) -> dict[str, Any]:
     prediction = {
-        "model_version": labels.model,
+        "model_version": MODEL_VERSION,
         "score": certainty(entry, labels.threshold),
         "result": list(_regions(labels, entry)),
     }
@@ -71,6 +73,7 @@ def _task(labels: Labels, entry: Entry) -> dict[str, Any]:
         "meta": {
             "format_version": labels.origin["format_version"],
             "photo_folder": labels.to_photos,
+            "prelabelled_by": labels.model,
         },
         "predictions": [prediction],
     }

@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,10 +14,9 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ...core.batching import batched, prefetch
-from ...core.digests import value_digest
+from ...core.digests import digest_if_readable, value_digest
 from ...core.downloads import public_name
 from ...core.errors import PamlError, show
-from ...core.files import size_and_mtime
 from ...core.ranks import Ranks
 from ...grounding.grounder import Grounder
 from ...processing.phrases import PhraseWarning
@@ -60,7 +59,7 @@ class Labeller:
         """Every process must call this. It returns what earlier runs have done."""
         with self.ranks.stopping_together():
             if self.ranks.is_main:
-                self.progress.begin()
+                self.progress.begin(self.source)
         done = self.progress.index(self.source)
         self.ranks.gather([])  # none adds to the record until all have read it
         return done
@@ -93,7 +92,9 @@ class Labeller:
         model = public_name(self.ground.name)
         return Labels(done, self.phrases, threshold, model, self.source, self.progress.job.folder)
 
-    def write(self, names: Sequence[str], layout: str, threshold: float) -> Summary:
+    def write(
+        self, names: Sequence[str], layout: str, threshold: float, val_share: float
+    ) -> Summary:
         done = self.progress.index(self.source)
         if changed := [name for name in names if name not in done]:
             raise PamlError(f"{self.source / changed[0]}: it changed meanwhile. Run this again.")
@@ -103,7 +104,8 @@ class Labeller:
         if not readable:
             raise PamlError(f"{self.source}: none of its photos can be read")
 
-        labels, writer = self.labels(readable, threshold), WRITERS[layout]
+        labels = replace(self.labels(readable, threshold), val_share=val_share)
+        writer = WRITERS[layout]
         with self.progress.publishing(writer.makes_folder) as staged:
             boxes = writer.write(labels, staged)
         if writer.write_beside:
@@ -114,7 +116,7 @@ class Labeller:
         """Photos are made small here, so that the waiting ones take little memory."""
         decoded: list[tuple[Entry, Crops | None]] = []
         for name in names:
-            entry = Entry(name, size_and_mtime(path := self.source / name))
+            entry = Entry(name, digest_if_readable(path := self.source / name))
             try:
                 if name.encode(errors="replace").decode() != name:
                     raise PamlError(f"{str(path)!a}: its name is not valid Unicode")

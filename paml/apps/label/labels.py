@@ -12,7 +12,9 @@ from .record import Done, Entry
 
 @dataclass(frozen=True)
 class Labels:
-    """photos: the folder or video. to_photos: the way there from the output's folder."""
+    """photos: the folder or video. to_photos: the way there from the output's folder.
+    val_share: of the photos, for a format that has splits.
+    """
 
     done: Sequence[Done]
     phrases: list[str]
@@ -20,6 +22,7 @@ class Labels:
     model: str
     photos: Path
     to_photos: str
+    val_share: float = 0.0
 
     @property
     def origin(self) -> dict[str, Any]:

@@ -7,10 +7,12 @@ costs one batch at most. Scores are kept whole, whatever the threshold.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...core.digests import file_digest, value_digest
+from ...core.batching import batched
+from ...core.digests import digest_if_readable, file_digest, value_digest
 from ...core.errors import PamlError
 from ...core.files import (
     atomic_folder,
@@ -18,13 +20,13 @@ from ...core.files import (
     failing_as,
     remove,
     remove_leftovers,
-    size_and_mtime,
     write_json,
 )
 from ...core.journal import AppendLog, Place
+from ...core.progress import progress
 from ...core.records import open_record
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DIFFERENCES = {
     "phrases": "other phrases",
     "model": "another model, size or choice of --tiles",
@@ -46,22 +48,27 @@ class Job:
     precision: str
     all_instances: bool = False
     written: tuple[str, ...] = ()
+    format_version: int = FORMAT_VERSION
 
 
 class Entry(NamedTuple):
-    """One photo, or one frame, with the size and time of its file.
+    """One photo, or one frame, with its file's digest.
 
+    digest: before format 4, the file's size and time.
     found: x0, y0, x1, y1, the score and the phrase's number. Format 1 has no numbers, and one box
     for each phrase in turn.
     time: the seconds into its video of a frame, whose name is its number. Format 3 added it.
     """
 
     name: str
-    size_and_mtime: list[int]
+    digest: str | None
     size: Sequence[int] = ()
     found: Sequence[Sequence[float]] = ()
     fault: str | None = None
     time: float | None = None
+
+    def file(self, source: Path) -> Path:
+        return source / self.name if self.time is None else source
 
 
 class Done(NamedTuple):
@@ -81,7 +88,7 @@ class Progress:
         self.job_file = self.folder / "job.json"
         self.log = AppendLog(self.folder)
 
-    def begin(self) -> None:
+    def begin(self, source: Path) -> None:
         """Take up the earlier run, or start one. Refuse what would mix runs or lose corrections."""
         earlier = self._read_job() if self.job_file.exists() else None
         has_output = bool(self._checked_output(earlier.written if earlier else ()))
@@ -95,8 +102,10 @@ class Progress:
             )
         if changes:  # that run ended, and its output was taken away
             remove(self.folder)
-        elif earlier and has_output:
-            self.job = earlier
+        elif earlier:
+            self.job = replace(self.job, written=earlier.written if has_output else ())
+            if earlier.format_version < 4:
+                self._add_digests(source)
         remove_leftovers(self.job_file)
         self._write_job()
 
@@ -117,14 +126,23 @@ class Progress:
     def index(self, source: Path) -> dict[str, Done]:
         """Each photo of a folder, or frame of a video, that has an entry and has not changed."""
         done: dict[str, Done] = {}
-        for place, fields in self.log.scan():
-            if not (entry := self._whole(fields)):
-                continue
-            file = source / entry.name if entry.time is None else source
-            is_unchanged = entry.size_and_mtime == size_and_mtime(file)
+        digest_of = lru_cache(1)(digest_if_readable)  # a video's frames follow each other
+        for place, entry in progress(self._entries(), "Checking what is done", "entries"):
+            is_unchanged = entry.digest == digest_of(entry.file(source))
             if is_unchanged and not (entry.fault and entry.name in done):
                 done[entry.name] = Done(place, entry.fault)
         return done
+
+    def _add_digests(self, source: Path) -> None:
+        """The entries of an earlier format are trusted once, by their size and time."""
+        digest_of = lru_cache(1)(digest_if_readable)
+        entries = (entry for _, entry in self._entries())
+        unchanged = (e for e in entries if e.digest == size_and_mtime(e.file(source)))
+        for batch in batched(unchanged, 1000):
+            self.add([each._replace(digest=digest_of(each.file(source))) for each in batch])
+
+    def _entries(self) -> Iterator[tuple[Place, Entry]]:
+        return ((place, e) for place, fields in self.log.scan() if (e := self._whole(fields)))
 
     def _whole(self, fields: Any) -> Entry | None:
         try:
@@ -145,12 +163,20 @@ class Progress:
 
     def _read_job(self) -> Job:
         advice = f"Delete {self.folder} to start again."
-        with open_record(self.job_file, FORMAT_VERSION, advice) as record:
+        with open_record(self.job_file, FORMAT_VERSION, advice, _with_version) as record:
             return Job(**record)
 
     def _write_job(self) -> None:
         with failing_as(self.out):
-            write_json(self.job_file, {"format_version": FORMAT_VERSION, **asdict(self.job)})
+            write_json(self.job_file, asdict(self.job))
+
+
+def size_and_mtime(path: Path) -> list[int]:
+    return [path.stat().st_size, path.stat().st_mtime_ns] if path.is_file() else []
+
+
+def _with_version(record: dict[str, Any], version: int) -> dict[str, Any]:
+    return record | {"format_version": version}
 
 
 def _digest(out: Path) -> str:

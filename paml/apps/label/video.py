@@ -1,5 +1,6 @@
 """A video file's frames, upright and timed as a player shows them."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import av
-import av.logging
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
@@ -16,7 +16,11 @@ from PIL import Image
 
 from ...core.errors import PamlError
 from ...processing.photos import MAX_PIXELS, photo_size
+from .colours import is_approximate, to_rgb
+from .decoding import Decoder, Reader, logged_holes
 from .sources import NOT_A_VIDEO
+
+logger = logging.getLogger(__name__)
 
 # FFmpeg goes by content, and a playlist under any name would have it open other files and URLs.
 # These formats hold their own frames.
@@ -40,10 +44,6 @@ TURNS: dict[tuple[int, ...], Image.Transpose | None] = {
 }
 
 
-class _DamageError(Exception):
-    """Damage that FFmpeg only marks or logs."""
-
-
 class Frame(NamedTuple):
     """time: seconds from the start of the file. duration: seconds, as the file states them."""
 
@@ -53,13 +53,25 @@ class Frame(NamedTuple):
     stored: av.VideoFrame
 
 
+class Gap(NamedTuple):
+    """Frames in a row that cannot be decoded, and the time of the first."""
+
+    numbers: range
+    time: Fraction
+
+    def __str__(self) -> str:
+        first, last = self.numbers[0], self.numbers[-1]
+        frames = f"frame {first}" if first == last else f"frames {first} to {last}"
+        return f"{frames}, at {float(self.time):.2f} s"
+
+
 class Video:
     """expected_frames: as the header states or implies, and so only for showing progress."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self.open() as container:
-            stream = self._main_stream(container)
+        with self.open() as reader:
+            stream = self._main_stream(container := reader.container)
             self.start = Fraction(container.start_time or 0, av.time_base)
             self.rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
             self.pixel_aspect = stream.sample_aspect_ratio or 1
@@ -67,17 +79,21 @@ class Video:
                 raise PamlError(f"{path}: its frames are over the limit of {MAX_PIXELS:,} pixels")
             duration = Fraction(container.duration or 0, av.time_base)
             self.expected_frames = stream.frames or round(duration * self.rate)
-            self._check_end(container, stream)
-        self.turn = self._turn(next(self.frames()).stored)
+            self._check_end(reader, stream)
+            begins = (stream.start_time or 0) * (stream.time_base or 1) - self.start
+        first = next(self.frames())
+        self.turn = self._turn(first.stored)
+        if first.number == 0 and (lead := float(first.time - max(begins, 0))) > 0.9 / self.rate:
+            logger.warning("%s: its first %.2f s have no key frame, and are left out", path, lead)
+        if is_approximate(first.stored):
+            logger.warning("%s: its colour space is unusual, so its colours may be off", path)
 
     @contextmanager
-    def open(self) -> Iterator[InputContainer]:
+    def open(self) -> Iterator[Reader]:
         address = f"file:{os.path.abspath(self.path)}"
         try:
-            with _raising_logged_damage():
+            with logged_holes() as holes:
                 container = av.open(address, container_options=OPTIONS, metadata_errors="replace")
-        except _DamageError:
-            raise self._damaged() from None
         except PermissionError as error:
             raise PamlError(f"{self.path}: {error.strerror}") from None
         except av.FFmpegError:
@@ -86,31 +102,41 @@ class Video:
                 f"{self.path}: {NOT_A_VIDEO if _is_photo(self.path) else cause}"
             ) from None
         with container:
-            yield container
+            yield Reader(container, bool(holes))
 
-    def frames(self) -> Iterator[Frame]:
-        """Decode from the start, since a seek does not tell a frame's number."""
-        frame = None
-        with self.open() as container:
-            stream = self._main_stream(container)
-            tick = Fraction(stream.time_base or 1)
-            try:
-                for number, (ticks, stored) in enumerate(_decode(container, stream)):
-                    if stored.is_corrupt:
-                        raise self._damaged(frame)
-                    time = max((ticks or 0) * tick - self.start, Fraction())
-                    if frame and (ticks is None or time <= frame.time):  # as where clips join
-                        time = frame.time + frame.duration
-                    duration = stored.duration * tick or 1 / self.rate
-                    yield (frame := Frame(number, time, duration, stored))
-            except (av.FFmpegError, _DamageError):
-                raise self._damaged(frame) from None
-        if frame is None:
+    def frames(self, gaps: list[Gap] | None = None) -> Iterator[Frame]:
+        """Decode from the start, since a seek does not tell a frame's number.
+
+        Frames that cannot be decoded keep their numbers, and are added to `gaps`.
+        """
+        last, number = None, 0
+        with self.open() as reader:
+            stream = self._main_stream(reader.container)
+            decoder, tick = Decoder(reader, stream), Fraction(stream.time_base or 1)
+            due = max((stream.start_time or 0) * tick - self.start, Fraction())
+            for ticks, stored, num_dropped in decoder.frames():
+                time = max((ticks or 0) * tick - self.start, Fraction())
+                if last and (ticks is None or time <= last.time):  # as where clips join
+                    time = due
+                num_lost = round((time - due) / (last.duration if last else 1 / self.rate))
+                if not decoder.is_damaged:  # a pause is no gap
+                    num_lost = min(num_lost, num_dropped) if last else 0
+                elif decoder.has_packet_for_each_frame:
+                    num_lost = num_dropped
+                if num_lost > 0:
+                    if gaps is not None:
+                        gaps.append(Gap(range(number, number + num_lost), due))
+                    number += num_lost
+                if stored is not None:
+                    last = Frame(number, time, stored.duration * tick or 1 / self.rate, stored)
+                    number, due = number + 1, time + last.duration
+                    yield last
+        if last is None:
             raise PamlError(f"{self.path}: it has no frame that can be decoded")
 
     def photo(self, frame: Frame) -> Image.Image:
         """With square pixels, and upright."""
-        photo = frame.stored.to_image()
+        photo = to_rgb(frame.stored)
         if self.pixel_aspect != 1:
             photo = photo.resize((max(1, round(photo.width * self.pixel_aspect)), photo.height))
         return photo if self.turn is None else photo.transpose(self.turn)
@@ -127,18 +153,17 @@ class Video:
             raise PamlError(f"{self.path}: PyAV has no decoder for its codec")
         return stream
 
-    def _check_end(self, container: InputContainer, stream: av.VideoStream) -> None:
+    def _check_end(self, reader: Reader, stream: av.VideoStream) -> None:
         """A cut shows in the index or after the last key frame, before hours of labelling."""
-        size = self.path.stat().st_size
+        size, container = self.path.stat().st_size, reader.container
         if any(entry.pos + entry.size > size for entry in stream.index_entries):
             raise self._damaged()
-        try:
-            with suppress(av.FFmpegError):  # what cannot seek is read from its start
-                container.seek((container.start_time or 0) + (container.duration or 0))
-            for _ in _packets(container):
-                pass
-        except (av.FFmpegError, _DamageError):
-            raise self._damaged() from None
+        with suppress(av.FFmpegError):  # what cannot seek is read from its start
+            container.seek((container.start_time or 0) + (container.duration or 0))
+        for _ in reader.packets():
+            pass
+        if reader.is_cut:
+            raise self._damaged()
 
     def _turn(self, first: av.VideoFrame) -> Image.Transpose | None:
         if (matrix := first.side_data.get("DISPLAYMATRIX")) is None:
@@ -149,59 +174,10 @@ class Video:
             raise PamlError(f"{self.path}: its rotation is not by quarter turns. Encode it again.")
         return TURNS[signs]
 
-    def _damaged(self, last: Frame | None = None) -> PamlError:
-        place = f" after frame {last.number}, at {float(last.time):.2f} s" if last else ""
+    def _damaged(self) -> PamlError:
         return PamlError(
-            f"{self.path}: truncated or damaged{place}. Copy it again, or encode what is left."
+            f"{self.path}: truncated or damaged. Copy it again, or encode what is left."
         )
-
-
-def _decode(
-    container: InputContainer, stream: av.VideoStream
-) -> Iterator[tuple[int | None, av.VideoFrame]]:
-    """Each frame with its timestamp."""
-    # By default a decoder hides damage, with a frame that it makes up or leaves out.
-    stream.codec_context.options = {"err_detect": "explode"}
-    has_begun, delay = False, None
-    for packet in (each for each in _packets(container) if each.stream is stream):
-        # A recording of a broadcast can begin between key frames.
-        if not (has_begun := has_begun or packet.is_keyframe):
-            continue
-        for stored in stream.decode(packet):
-            if container.format.name != "avi":
-                yield stored.pts, stored
-            elif stored.dts is None:
-                yield None, stored
-            else:  # it stores only the times of decoding, and frames come out late by a fixed delay
-                delay = stored.dts - (stream.start_time or 0) if delay is None else delay
-                yield stored.dts - delay, stored
-
-
-def _packets(container: InputContainer) -> Iterator[av.Packet]:
-    packets = container.demux()
-    while True:
-        with _raising_logged_damage():
-            if (packet := next(packets, None)) is None:
-                return
-        if packet.is_corrupt:
-            raise _DamageError
-        yield packet
-
-
-@contextmanager
-def _raising_logged_damage() -> Iterator[None]:
-    """The readers of Matroska and FLV pass over a cut or a hole, and only their log tells."""
-    level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
-    av.logging.set_level(av.logging.ERROR)
-    av.logging.set_skip_repeated(False)
-    try:
-        with av.logging.Capture(local=False) as errors:
-            yield
-    finally:
-        av.logging.set_level(level)
-        av.logging.set_skip_repeated(skips)
-    if any(reader.startswith(("matroska", "flv")) for _, reader, _ in errors):
-        raise _DamageError
 
 
 def _is_photo(path: Path) -> bool:

@@ -7,13 +7,14 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-from av.container import InputContainer, OutputContainer
+from av.container import OutputContainer
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 from PIL import Image, ImageOps
 
 from ...core.errors import PamlError
 from ...core.files import atomic_write
 from ..drawing import draw_found
+from .decoding import Reader
 from .labeller import progress_bar
 from .labels import Labels
 from .video import Frame, Video
@@ -54,7 +55,7 @@ def _encode(video: Video, labels: Labels, every: int, path: Path) -> None:
                 copy.mux(packet)
 
         for frame, picture in drawn:
-            if frame.number == 0:
+            if ticks < 0:
                 stream.width, stream.height = (side + side % 2 for side in picture.size)
             encoded = _as_frame(picture, stream.width, stream.height)
             encoded.pts = ticks = max(round(frame.time / TIME_BASE), ticks + 1)
@@ -94,19 +95,20 @@ def _as_frame(picture: Image.Image, width: int, height: int) -> av.VideoFrame:
 
 
 def _sound(
-    video: Video, source: InputContainer, copy: OutputContainer
+    video: Video, source: Reader, copy: OutputContainer
 ) -> Iterator[tuple[Fraction, av.Packet]]:
     """Add a stream to the copy, and yield the packets for it, each with its time."""
-    usable = (s for s in source.streams.audio if s.codec_context and s.sample_rate)
+    streams = source.container.streams.audio
+    usable = (s for s in streams if s.codec_context and s.sample_rate)
     if not (sound := next((s for s in usable if s.codec.canonical_name in AUDIO_CODECS), None)):
-        if source.streams.audio:
+        if streams:
             logger.warning(
                 "%s: MP4 cannot hold its sound as it is, so the copy is silent", video.path
             )
         return
     stream, last = copy.add_stream_from_template(sound, opaque=True), None
     tick = Fraction(sound.time_base or 1)
-    for packet in source.demux(sound):
+    for packet in (each for each in source.packets() if each.stream is sound):
         if packet.dts is not None and (last is None or packet.dts > last):
             last = packet.dts
             packet.pts = packet.dts = ticks = last - round(video.start / tick)

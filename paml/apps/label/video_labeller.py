@@ -1,18 +1,21 @@
 """The run on a video: ground the frames that are not done, and write a row for each box."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...core.batching import batched, prefetch
+from ...core.digests import file_digest
 from ...core.errors import PamlError
-from ...core.files import size_and_mtime
 from ...processing.tiles import Crops
 from .labeller import DECODING_THREADS, Labeller, Summary, log_resumed, progress_bar
 from .record import Done, Entry
-from .video import Frame, Video
+from .video import Frame, Gap, Video
 from .video_copy import write_copy
 from .writers import write_frames
+
+logger = logging.getLogger(__name__)
 
 
 class VideoLabeller:
@@ -20,8 +23,9 @@ class VideoLabeller:
 
     def __init__(self, labeller: Labeller, video: Video, every: int) -> None:
         self.labeller, self.video, self.every = labeller, video, every
-        self.size_and_mtime = size_and_mtime(video.path)
-        self.num_frames = 0  # to label, which only decoding them all can tell
+        self.digest = file_digest(video.path)
+        self.numbers: list[int] = []  # to label, which only decoding them all can tell
+        self.gaps: list[Gap] = []
 
     def label(self, batch_size: int) -> None:
         """Every process must call this. Each decodes all frames, and grounds its share."""
@@ -35,26 +39,28 @@ class VideoLabeller:
                 for batch in batched((pair for _, pair in cropped), batch_size):
                     self.labeller.add(batch)
                     bar.update(len(batch) * ranks.count)
-            bar.n = bar.total = self.num_frames
+            bar.n = bar.total = len(self.numbers)
 
     def write(self, threshold: float, copy: Path | None) -> Summary:
-        names = [str(number * self.every) for number in range(self.num_frames)]
+        names = list(map(str, self.numbers))
         done = self.labeller.progress.index(self.video.path)
         if not all(name in done for name in names):
             raise PamlError(f"{self.video.path}: it changed meanwhile. Run this again.")
+        for gap in self.gaps:
+            logger.warning("unreadable: %s: %s", self.video.path, gap)
         labels = self.labeller.labels([done[name] for name in names], threshold)
         with self.labeller.progress.publishing(as_folder=False) as staged:
             boxes = write_frames(labels, staged)
         if copy:
             write_copy(self.video, labels, self.every, copy)
-        return Summary(len(names), boxes, 0)
+        return Summary(len(names), boxes, sum(len(gap.numbers) for gap in self.gaps))
 
     def _share(self, done: Mapping[str, Done], batch_size: int) -> Iterator[Frame]:
         ranks, new = self.labeller.ranks, 0
-        for frame in self.video.frames():
+        for frame in self.video.frames(self.gaps):
             if frame.number % self.every:
                 continue
-            self.num_frames = frame.number // self.every + 1
+            self.numbers.append(frame.number)
             if str(frame.number) not in done:
                 if new // batch_size % ranks.count == ranks.index:
                     yield frame
@@ -62,5 +68,5 @@ class VideoLabeller:
 
     def _crop(self, frame: Frame) -> tuple[Entry, Crops]:
         photo, time = self.video.photo(frame), round(float(frame.time), 6)
-        entry = Entry(str(frame.number), self.size_and_mtime, photo.size, time=time)
+        entry = Entry(str(frame.number), self.digest, photo.size, time=time)
         return entry, self.labeller.ground.crop(photo)
