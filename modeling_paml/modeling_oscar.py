@@ -23,6 +23,7 @@ from .oscar_naming import Constraint, Names
 from .oscar_next_token import LogitsProcessor, NextToken
 from .oscar_regions import RegionDetector, Regions
 from .oscar_stream import Stream
+from .pipeline_dispatch import register_pipelines
 
 # isort: split
 # Older versions of transformers copy only the files that this one imports itself.
@@ -264,3 +265,8 @@ def _masked_token_losses(logits: Tensor, known: Tensor, labels: Tensor, wanted: 
 
 
 OscarModel.register_for_auto_class("AutoModel")
+# Newer versions of transformers take the first of these tasks for the second.
+register_pipelines(
+    OscarConfig.model_type,
+    dict.fromkeys(["image-to-text", "image-text-to-text"], "CaptionPipeline"),
+)

@@ -14,6 +14,7 @@ from transformers.utils import ModelOutput
 
 from .attention import photo_of_each, required
 from .configuration_paml import PamlConfig
+from .pipeline_dispatch import register_pipelines
 
 # Each phrase has its own copy of a photo's tokens, so outside training they go in chunks.
 CPU_CHUNK, GPU_CHUNK = 32, 256
@@ -188,3 +189,4 @@ def _join(name: str, chunks: list[dict[str, Any]]) -> Any:
 
 
 PamlModel.register_for_auto_class("AutoModel")
+register_pipelines(PamlConfig.model_type, PamlConfig.pipelines)

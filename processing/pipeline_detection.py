@@ -7,10 +7,10 @@ import torch
 from transformers import ZeroShotObjectDetectionPipeline
 
 from .errors import PamlError
-from .photo_download import DEADLINE
 from .photo_sources import resolve
 from .phrase_lists import split_lists
-from .phrases import MAX_LENGTH, is_nested, per_photo, tokenize
+from .phrases import is_nested, per_photo
+from .pipeline_base import ProcessorPipeline
 from .pipeline_inputs import is_many
 from .pipeline_paml import Query, as_phrase_list, run_model
 from .tiles import crop
@@ -18,7 +18,7 @@ from .tiles import crop
 ONE_BOX_THRESHOLD = 0.1  # the stock pipeline's, for a model that has none of its own
 
 
-class DetectionPipeline(ZeroShotObjectDetectionPipeline):
+class DetectionPipeline(ProcessorPipeline, ZeroShotObjectDetectionPipeline):
     """The stock pipeline's inputs and outputs, with `all_instances`, `size` and `tiles` added.
 
     The stock one runs each label alone. Here they share one pass, so that they can compete.
@@ -51,26 +51,24 @@ class DetectionPipeline(ZeroShotObjectDetectionPipeline):
     def preprocess(
         self,
         inputs: dict[str, Any],
-        timeout: float | None = DEADLINE,
+        timeout: float | None = None,
         size: int | None = None,
         tiles: bool | None = None,
     ) -> Iterator[dict[str, Any]]:
-        labels, classes = inputs["candidate_labels"], self.model.config.classes or ()
+        classes = self.processor.classes = self.model.config.classes or ()
+        labels = inputs["candidate_labels"]
         labels = labels.split(",") if isinstance(labels, str) else as_phrase_list(labels)
         labels, fit = split_lists(labels, classes), self.image_processor.at(size)
-        ids = tokenize(labels, self._encode, MAX_LENGTH, None, classes)
+        ids = self.processor.tokenize(labels)
         crops = crop(fit, resolve(inputs["image"], timeout), tiles)
         yield {"is_last": True, "query": Query(fit, crops, labels, ids)}
-
-    def _encode(self, texts: list[str]) -> list[list[int]]:  # a typed special token is only text
-        return self.tokenizer(texts, verbose=False, split_special_tokens=True)["input_ids"]
 
     def _forward(
         self, inputs: dict[str, Any], threshold: float | None = None, all_instances: bool = False
     ) -> dict[str, Any]:
         if threshold is None and not all_instances and self.image_processor.threshold is None:
             threshold = ONE_BOX_THRESHOLD
-        padding = self.tokenizer.pad_token_id or 0
+        padding = self.processor.padding_id
         [rows] = run_model(self.model, padding, [inputs["query"]], threshold, all_instances)
         return {"is_last": inputs["is_last"], "rows": rows}
 

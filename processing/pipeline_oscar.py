@@ -4,26 +4,21 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
-from transformers import Pipeline
 
 from .errors import PamlError
+from .pipeline_base import ProcessorPipeline
 from .pipeline_inputs import in_batches, is_many
 
 Captions = list[dict[str, str]]
 
 
-class CaptionPipeline(Pipeline):
+class CaptionPipeline(ProcessorPipeline):
     """For each photo, a list of `{"generated_text"}`, with one for each returned sequence.
 
     An input is a photo, or a row with `image` and, for a model with no detector, `regions`. A list
     of inputs gives a list, and a dataset or a generator gives an iterator. Other arguments go to
     `generate`, either as they are or in `generate_kwargs`.
     """
-
-    _load_processor = True
-    _load_image_processor = False
-    _load_feature_extractor = False
-    _load_tokenizer = False
 
     def __call__(
         self, inputs: Any, batch_size: int | None = None, **options: Any

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from transformers import BatchFeature, Pipeline
+from transformers import BatchFeature
 
 from .errors import PamlError
 from .image_processing_paml import by_photo
 from .phrase_lists import split_lists
 from .phrases import Grounded, pad, per_photo
+from .pipeline_base import ProcessorPipeline
 from .pipeline_inputs import in_batches, is_many
 from .resize_and_pad import ResizeAndPad
 from .suppression import Prediction, choose_threshold
@@ -29,7 +30,7 @@ class Query:
     asks_classes: bool = False
 
 
-class VisualGroundingPipeline(Pipeline):
+class VisualGroundingPipeline(ProcessorPipeline):
     """For each photo, a list of `{"phrase", "box", "score"}` in phrase order.
 
     An input is a photo, with `phrases=` beside it, or a row with `image` and `phrases` (or
@@ -38,11 +39,6 @@ class VisualGroundingPipeline(Pipeline):
     phrases gets every instance of the model's own `classes`. `threshold` and `tiles` are as in
     `Grounder`. A typed list becomes its items, but a row's `phrase` is always one.
     """
-
-    _load_processor = True
-    _load_image_processor = False
-    _load_feature_extractor = False
-    _load_tokenizer = False
 
     def __call__(
         self,

@@ -23,6 +23,7 @@ from .resize_and_pad import Size
 from .box_overlap import box_iou  # noqa: F401
 from .photo_download import download  # noqa: F401
 from .photo_sources import resolve  # noqa: F401
+from .pipeline_base import ProcessorPipeline  # noqa: F401
 from .pipeline_inputs import is_many  # noqa: F401
 from .pipeline_oscar import CaptionPipeline  # noqa: F401
 from .suppression import keep  # noqa: F401

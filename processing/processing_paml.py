@@ -21,6 +21,7 @@ from .phrases import MAX_LENGTH, Phrases, close_up, is_nested, pad, per_photo, t
 from .box_overlap import box_iou  # noqa: F401
 from .photo_download import download  # noqa: F401
 from .photo_sources import resolve  # noqa: F401
+from .pipeline_base import ProcessorPipeline  # noqa: F401
 from .pipeline_detection import DetectionPipeline  # noqa: F401
 from .pipeline_inputs import is_many  # noqa: F401
 from .pipeline_paml import VisualGroundingPipeline  # noqa: F401
