@@ -20,7 +20,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn import functional as F
-from transformers import pipeline
+from transformers import AutoModel, pipeline
 from transformers.dynamic_module_utils import get_imports
 
 from paml import Captioner, Grounder, PamlError, load_corpus
@@ -152,6 +152,20 @@ def test_batches_of_one_and_arrays_of_phrases(edges, path):
             assert repr(edge(path, phrases)) == repr(expected), name
     with pytest.raises(PamlError, match="one photo, not a batch of 2"):
         edges["Grounder"]([path, path], PHRASES)
+
+
+def test_a_photos_path_is_no_phrase(edges, path):
+    for name in "Grounder", "processor", "grounding pipeline", "detection pipeline":
+        with pytest.raises(ValueError, match="is a path or a URL"):
+            edges[name](path, [str(path)])
+
+
+@pytest.mark.parametrize("task", ["visual-grounding", "zero-shot-object-detection"])
+def test_a_grids_pipelines_keep_the_limit_on_a_download(task, tiny_folder, server):
+    model = AutoModel.from_pretrained(tiny_folder, trust_remote_code=True)
+    for given in tiny_folder, model:
+        with pytest.raises(ValueError, match="over the limit of 200,000,000 bytes"):
+            pipeline(task, model=given, trust_remote_code=True)(f"{server.url}/huge", PHRASES)
 
 
 def test_a_jpeg_in_base64_is_not_taken_for_the_path_that_it_resembles():

@@ -107,6 +107,7 @@ def test_a_long_phrase_gets_a_one_line_warning(paml, tiny_folder, photo):
     ("arguments", "cause"),
     [
         (["gone.jpg", "dog"], "gone.jpg: no such file"),
+        (["photo.png", "other.png", "dog"], "'other.png' is a path or a URL"),
         (["photo.png", " "], "phrase 1 is empty"),
         (["photo.png", "dog", "--out", "boxes.txt"], "boxes.txt: not a picture's file name"),
         (["photo.png", "dog", "--out", "./photo.png"], "one of the inputs"),
