@@ -24,7 +24,7 @@ from .arguments import (
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("evaluate", help="measure a model on annotated photos")
     parser.add_argument("--data", required=True, help="a file, a folder or a Hub dataset")
-    parser.add_argument("--split", help="default: test if there is one, or else val")
+    parser.add_argument("--split", help="default: the first test split, or else val")
     parser.add_argument("--json", action="store_true", help="print the metrics as one object")
     parser.add_argument(
         "--save-predictions", type=Path, metavar="FILE", help="write each answer, as JSON Lines"

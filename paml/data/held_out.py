@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ from ..core.provenance import CUSTOM, TRAINING_FILE, Training
 from .corpus import Corpus
 from .loading import list_splits, load_corpus
 from .options import ReadOptions
+from .splits import sort_splits
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SPLITS = ("test", "val")
+TEST = r"(?<![a-z])test"  # as in testA, test-dev and unc_test
 TRAINED_ON = " (the model was trained on this data)"
 OVERLAPPING = {"train": ["trainval"], "val": ["trainval"], "trainval": ["train", "val"]}
 
@@ -20,7 +22,7 @@ OVERLAPPING = {"train": ["trainval"], "val": ["trainval"], "trainval": ["train",
 def load_test_split(
     data: str | Path, split: str | None, options: ReadOptions, captions: bool = False
 ) -> Corpus:
-    """Read and check a split: by default `test` if there is one, or else `val`."""
+    """Read and check a split: by default the first test split, or else `val`."""
     split = choose_test_split(data, split, options, captions)
     return load_corpus(data, split, options, captions=captions)
 
@@ -29,8 +31,8 @@ def choose_test_split(
     data: str | Path, split: str | None, options: ReadOptions, captions: bool = False
 ) -> str | None:
     if split is None and len(splits := list_splits(data, options, captions=captions)) > 1:
-        split = next((name for name in DEFAULT_SPLITS if name in splits), None)
-        if split:
+        tests = [name for name in sort_splits(splits) if re.search(TEST, name.lower())]
+        if split := next(iter(tests), "val" if "val" in splits else None):
             logger.info("Using the split %s, of %s. --split chooses.", split, ", ".join(splits))
     return split
 

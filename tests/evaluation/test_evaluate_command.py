@@ -128,9 +128,11 @@ def test_phrases_with_no_target_are_left_out_and_counted(paml, evaluate, known_h
 @pytest.mark.parametrize(
     ("splits", "message"),
     [
-        (["train", "val", "test"], "Using the split test"),
-        (["train", "val", "testA"], "Using the split val"),
-        (["train", "testA", "testB"], "error: boxes.jsonl has the splits train, testA, testB"),
+        (["train", "val", "test"], "Using the split test,"),
+        (["val", "testB", "testA"], "Using the split testA"),
+        (["train", "val", "test-dev"], "Using the split test-dev"),
+        (["train", "val", "latest"], "Using the split val"),
+        (["train", "day", "night"], "error: boxes.jsonl has the splits train, day, night"),
     ],
 )
 def test_the_default_split_is_test_or_else_val(paml, data, model, splits, message):
