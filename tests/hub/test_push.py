@@ -13,10 +13,10 @@ from huggingface_hub import ModelCard, close_session, constants
 from loopback_hub import READ_TOKEN, LoopbackHub, Repo
 
 import push_to_hub
-from paml import Grounder
 from paml.core.files import cache_dir
 from paml.core.models import save_model
-from paml.grounding.probe import PHRASES
+from paml.grounding import probe
+from paml.grounding.loading import load_model
 from paml.hub import staging
 from support import free_port, run_python, squares, tiny_model, tiny_processor
 
@@ -65,7 +65,7 @@ def push(model, monkeypatch, capsys):
     """Push `model`. The clean process takes seconds to start, so a load here stands in for it."""
 
     def ground_here(_, __, folder, photo):
-        return [row["box"] for row in Grounder.load(folder, "cpu")(photo, PHRASES)]
+        return probe.installed(*load_model(folder), photo)
 
     def run(*options, repo_id=REPO_ID):
         status = push_to_hub.main([str(model), repo_id, *options])
@@ -324,12 +324,15 @@ def test_an_export_that_needs_this_package_is_not_uploaded(push, hub, monkeypatc
     assert not hub.repos
 
 
-def test_an_export_with_other_boxes_is_not_uploaded(push, hub, monkeypatch):
+@pytest.mark.parametrize(("seed", "shift"), [(1, 0), (0, 0.1)], ids=["boxes", "scores"])
+def test_an_export_with_other_answers_is_not_uploaded(push, hub, monkeypatch, seed, shift):
     def save_another(_, processor, folder):
-        save_model(tiny_model(seed=1), processor, folder)
+        other = tiny_model(seed)
+        other.scorer.calibration[1] += shift
+        save_model(other, processor, folder)
 
     monkeypatch.setattr("paml.hub.export.save_model", save_another)
-    assert "its boxes move by" in failure(push())
+    assert "its boxes or scores move by" in failure(push())
     assert not hub.repos
 
 
