@@ -23,11 +23,13 @@ class ResizeAndPad:
     image_sizes: the sizes that the model takes, where it takes several.
     threshold: the default threshold for a phrase's best box. With None, every phrase gets one.
     instance_threshold: the default threshold for every instance, where the model can give them.
+    tiles: whether the model was trained with tiles, and so gets them by default.
     """
 
     image_sizes: list[int] | None = None
     threshold: float | None = None
     instance_threshold: float | None = None
+    tiles: bool | None = None
 
     def __init__(
         self, image_size: int, do_pad: bool, image_mean: Sequence[float], image_std: Sequence[float]

@@ -41,10 +41,11 @@ class Crops:
 
 
 def crop(fit: ResizeAndPad, source: Any, tiles: bool | None) -> Crops:
-    """tiles: always, never, or with None where they are needed.
+    """tiles: always, never, or with None as the model was trained, or else where they are needed.
 
     A model with no `threshold` cannot tell a tile that lacks the object, and gets none unasked.
     """
+    tiles = fit.tiles if tiles is None else tiles
     photo, (width, height) = load_reduced(source, None if tiles else fit.image_size)
     whole, *finer = windows_of(width, height, bool(tiles))
     adapts = tiles is not False and fit.threshold is not None

@@ -17,7 +17,7 @@ WEIGHTS = Path(__file__).parents[1] / "weights"
 BASE, SMALL, CAPTIONER = WEIGHTS / "base", WEIGHTS / "small", WEIGHTS / "captioner"
 BUILT_IN = {folder.name: folder for folder in (BASE, SMALL, CAPTIONER)}
 BASE_INT8 = "base-int8"
-INT8_BUILD = 1  # raise it when an export of the same weights would differ
+INT8_BUILD = 2  # raise it when an export of the same weights would differ
 MODEL_FILES = ["*.json", "model*.safetensors", "*.onnx", "vocab.txt", "merges.txt", "*.model"]
 COMPLETE = ("config.json", "model.safetensors")
 

@@ -49,7 +49,8 @@ class Grounder:
         size: int | None = None,
         tiles: bool | None = None,
     ) -> None:
-        self.backend, self.name, self.tiles = backend, name, tiles
+        self.backend, self.name = backend, name
+        self.tiles = None if tiles == backend.resize_and_pad.tiles else tiles  # None: its default
         self.device, self.precision = backend.device, backend.precision
         self.is_resized = size not in (None, backend.resize_and_pad.image_size)
         with self._naming_faults():
@@ -68,7 +69,8 @@ class Grounder:
         precision: fp32, bf16, fp16, or auto for the fastest that the hardware has.
         size: the pixels along the model's input. Larger is slower, and finds smaller things.
         tiles: also look at overlapping parts of each photo, for yet smaller things. By
-            default only a strip or a crowd gets them, and with False no photo does.
+            default only a strip or a crowd gets them, unless the model was trained with
+            them. With False no photo does.
         """
         if precision not in PRECISIONS:
             raise PamlError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")

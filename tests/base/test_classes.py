@@ -10,10 +10,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
-from transformers import AutoModel, AutoProcessor, AutoTokenizer
+from transformers import AutoModel, AutoProcessor, AutoTokenizer, pipeline
 
 from paml import Grounder, PamlError, load_corpus
 from paml.core.downloads import model_folder
+from paml.core.models import save_model
 from paml.core.presets import OWL_VIT
 from paml.core.provenance import Training
 from paml.grounding.classes import name_classes
@@ -21,7 +22,15 @@ from paml.grounding.training.class_loss import Truth, class_loss
 from paml.grounding.training.class_views import ClassViews
 from paml.processing.processing_paml import PamlProcessor
 from paml.training.sampling import Sample
-from support import ROOT, interrupted_after, squares, tiny_processor, train_in_process, write_yolo
+from support import (
+    ROOT,
+    interrupted_after,
+    near,
+    squares,
+    tiny_processor,
+    train_in_process,
+    write_yolo,
+)
 
 NAMES = ["white-pawn", "black-pawn", "king", "hard hat", "left eye", "A", "10", "0", "犀牛"]
 CLASSES = ["x1", "x2", "x3", "x4"]  # for red, green, blue and yellow squares
@@ -149,7 +158,21 @@ def test_other_phrases_get_exactly_what_they_got_before(detector, tiny_base_fold
     phrases = ["the red square", "the dog on the left of x1"]
     before, after = (Grounder.load(model, "cpu") for model in (tiny_base_folder, detector))
     assert after(PHOTO, phrases) == before(PHOTO, phrases)
+    assert after(PHOTO, phrases, None, True) == before(PHOTO, phrases, None, True) != []
+    assert after.choose_threshold(None, True) == before.choose_threshold(None, True)
     assert after(PHOTO, ["the red x1"]) != before(PHOTO, ["the red x1"])
+
+
+def test_the_models_own_threshold_suits_the_classes(paml, detector, export, tmp_path):
+    def f1(model):
+        flags = "--all", "--json", "--no-store", "--split", "val", "--model", model
+        return json.loads(paml("evaluate", "--data", export, *flags)[1])["f1"]
+
+    ground, own = Grounder.load(detector, "cpu"), f1(detector)
+    for threshold in 0.02, 0.05, 0.2, 0.5:
+        ground.resize_and_pad.instance_threshold = threshold
+        save_model(ground.model, ground.processor, tmp_path)
+        assert f1(tmp_path) < own + 2
 
 
 def test_it_needs_no_phrases(paml, detector, tiny_base_folder, tmp_path):
@@ -188,7 +211,7 @@ def train(capsys, export, tiny_base_folder, tmp_path):
     return run
 
 
-def test_a_run_with_tiles_resumes_exactly(train, tmp_path):
+def test_a_run_with_tiles_resumes_exactly_and_its_model_remembers_them(train, tmp_path):
     flags = "--tiles", "--mirror", "--max-steps", 4, "--save-every", 2
     status, out, _ = train(*flags, output="whole")
     assert status == 0 and re.search(r"Before: AP .*\nAfter:  AP [\d.]+, AP50 .*, threshold", out)
@@ -198,6 +221,17 @@ def test_a_run_with_tiles_resumes_exactly(train, tmp_path):
     assert "Resuming after step 2" in train("--resume")[2]
     whole, resumed = (load_file(tmp_path / run / "model.safetensors") for run in ("whole", "run"))
     assert_close(whole, resumed, atol=0, rtol=0)
+
+    own, told, without = (Grounder.load(tmp_path / "run", tiles=t) for t in (None, True, False))
+    expected = told(PHOTO, threshold=0)
+    assert own(PHOTO, threshold=0) == expected != without(PHOTO, threshold=0)
+    assert own.identify() == told.identify()
+    ground = pipeline("visual-grounding", model=tmp_path / "run", trust_remote_code=True)
+    assert ground(PHOTO, threshold=0) == near(expected)
+    assert ground(PHOTO, threshold=0, tiles=False) == near(without(PHOTO, threshold=0))
+
+    assert train("--max-steps", 1, init=tmp_path / "run", output="more")[0] == 0
+    assert len(Grounder.load(tmp_path / "more").crop(PHOTO).windows) > 1
 
 
 def test_five_photos_keep_every_class_in_training_and_empty_ones_count(train, tmp_path):

@@ -20,6 +20,7 @@ from transformers import (
 )
 
 from paml import Grounder, PamlError, load_corpus
+from paml.core.models import save_model
 from paml.grounding.evaluation.overlap import box_ious
 from paml.grounding.onnx.export import export_onnx
 from paml.processing.pipeline_paml import VisualGroundingPipeline
@@ -207,9 +208,14 @@ def test_format_2_gives_its_stored_instances(name):
 
 def test_onnx_gives_pytorchs_instances_at_any_size(paml, photo, tmp_path):
     """A detector's graphs hold all of base's, and its classes too."""
-    export_onnx(model := STORED / "detector-4", tmp_path / "onnx", size=40)
+    detector = Grounder.load(STORED / "detector-4", "cpu")
+    detector.resize_and_pad.tiles = True
+    save_model(detector.model, detector.processor, model := tmp_path / "model")
+    export_onnx(model, tmp_path / "onnx", size=40)
     ours, theirs = Grounder.load(tmp_path / "onnx"), Grounder.load(model, "cpu", size=40)
     assert ours(PHOTO, threshold=0) == near(theirs(PHOTO, threshold=0))
+    assert len(ours.crop(PHOTO).windows) > 1
+    ours.tiles = theirs.tiles = False
     many = [f"the {'red ' * (n % 20)}dog {n}" for n in range(21)]  # past the text tower's length
     for phrases in (PHRASES[:1], PHRASES, many):
         for all_instances in (False, True):

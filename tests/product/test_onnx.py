@@ -127,6 +127,7 @@ def test_an_export_names_no_path_of_this_machine(small_int8):
 def test_an_export_with_other_boxes_is_not_written(tiny_onnx, tmp_path, monkeypatch):
     def write_another_models_graphs(model, processor, folder, int8):
         shutil.copytree(tiny_onnx, folder, dirs_exist_ok=True)
+        return Settings.read(folder).weights_digest
 
     save_model(tiny_model(seed=1), tiny_processor(), tmp_path / "other")
     monkeypatch.setattr(onnx_export, "write_graphs", write_another_models_graphs)
@@ -146,6 +147,7 @@ def test_an_int8_export_that_was_rounded_too_coarsely_is_not_written(
                 coarse = (np.rint(numpy_helper.to_array(weight) / 8) * 8).clip(-127, 127)
                 weight.CopyFrom(numpy_helper.from_array(coarse.astype(np.int8), weight.name))
         onnx.save(photos, folder / "photos.onnx")
+        return Settings.read(folder).weights_digest
 
     monkeypatch.setattr(onnx_export, "write_graphs", write_five_bit_weights)
     with pytest.raises(PamlError, match="not written"):
@@ -158,7 +160,7 @@ def test_an_export_is_held_to_the_weights_as_they_were_loaded(tiny_folder, tmp_p
 
     def shift_the_scores(model, *arguments, **options):
         model.scorer.calibration[1] += 3
-        write_graphs(model, *arguments, **options)
+        return write_graphs(model, *arguments, **options)
 
     write_graphs = onnx_export.write_graphs
     monkeypatch.setattr(onnx_export, "write_graphs", shift_the_scores)
@@ -176,6 +178,7 @@ def test_an_export_is_held_to_the_weights_as_they_were_loaded(tiny_folder, tmp_p
         ("onnx_config.json", {"do_pad": "no"}, "do_pad cannot be 'no'"),
         ("onnx_config.json", {"image_mean": [float("nan"), 0, 0]}, "image_mean cannot be"),
         ("onnx_config.json", {"image_size": 64}, "not of one export"),
+        ("onnx_config.json", {"weights_digest": "another model's"}, "not of one export"),
         ("onnx_config.json", {"format_version": FORMAT_VERSION + 1}, "Upgrade PAML"),
     ],
 )
@@ -190,9 +193,10 @@ def test_a_damaged_export_gets_one_line(paml, tiny_onnx, tmp_path, file, change,
     assert status == 1 and err.count("\n") == 1 and cause in err
 
 
-def test_halves_of_two_exports_are_refused(tiny_onnx, tmp_path):
+@pytest.mark.parametrize("file", ["onnx-1/phrases.onnx", "onnx-2/tokenizer.json"])
+def test_parts_of_two_exports_are_refused(tiny_onnx, tmp_path, file):
     folder = shutil.copytree(tiny_onnx, tmp_path / "mixed")
-    shutil.copy(STORED / "onnx-1" / "phrases.onnx", folder)
+    shutil.copy(STORED / file, folder)
     with pytest.raises(PamlError, match="not of one export"):
         Grounder.load(folder)
 

@@ -18,7 +18,14 @@ from ...processing.phrases import pad, tokenize
 from ...processing.resize_and_pad import ResizeAndPad
 from ...processing.suppression import Prediction
 from ..phrase_cache import PhraseCache, Tokens
-from .format import PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH, TOKENIZER_FILE, Settings
+from .format import (
+    PHOTO_GRAPH,
+    PHRASE_GRAPH,
+    TEXT_GRAPH,
+    TOKENIZER_FILE,
+    Settings,
+    tokenizer_digest,
+)
 from .sessions import count_workers, start_narrow_session, start_session
 
 CHUNK = 16  # phrases at once; each has its own copy of the photo's cells
@@ -41,6 +48,7 @@ class OnnxBackend:
         )
         self.resize_and_pad.threshold = settings.threshold
         self.resize_and_pad.instance_threshold = settings.instance_threshold
+        self.resize_and_pad.tiles = settings.tiles
         self.resize_and_pad.image_sizes = settings.image_sizes
         self.tokenizer = _open(folder / TOKENIZER_FILE, Tokenizer.from_file)
         self.tokenizer.no_padding()
@@ -136,13 +144,16 @@ class OnnxBackend:
         return value_digest(graphs), self.settings.fingerprint() | {"image_size": size}
 
     def _check_parts_match(self) -> None:
-        """Two models' graphs would fit together, and give wrong boxes without a word."""
+        """Two models' files would fit together, and give wrong boxes without a word."""
         notes = (graph.get_modelmeta().custom_metadata_map for graph in self.graphs.values())
+        weights, *others = {note.get("weights") for note in notes}
         sides = {each.name: each.shape[-1] for each in self.photo_graph.get_inputs()}
         wanted = {name: side if isinstance(side, int) else None for name, side in sides.items()}
         size = None if self.settings.image_sizes else self.settings.image_size
         given = dict.fromkeys(["pixel_values", "pixel_mask"][: 1 + self.settings.do_pad], size)
-        if len({note.get("weights") for note in notes}) > 1 or wanted != given:
+        stored = self.settings.weights_digest, self.settings.tokenizer_digest
+        is_own = stored in [(None, None), (weights, tokenizer_digest(self.tokenizer))]
+        if others or wanted != given or not is_own:
             raise PamlError(f"{self.folder}: its files are not of one export. Export it again.")
 
 

@@ -21,7 +21,7 @@ from ..backend import Backend
 from ..loading import load_model
 from ..torch_backend import TorchBackend
 from .backend import OnnxBackend
-from .format import TOKENIZER_FILE, Settings
+from .format import TOKENIZER_FILE, Settings, tokenizer_digest
 from .graphs import write_graphs
 
 logger = logging.getLogger(__name__)
@@ -58,16 +58,16 @@ def export_onnx(
         model, processor = load_model(source, str(name or source))
         processor.image_processor = processor.image_processor.at(size)
         expected = _answers(TorchBackend(model, processor))  # before int8 rescales the weights
-        write_graphs(model, processor, partial, int8=precision == "int8")
+        digest = write_graphs(model, processor, partial, int8=precision == "int8")
         with naming_write_faults(folder):
             processor.tokenizer.backend_tokenizer.save(str(partial / TOKENIZER_FILE))
-        _settings(processor, precision, model.config).write(partial)
+        _settings(processor, precision, model.config, digest).write(partial)
         if (source / TRAINING_FILE).exists():  # it has the data's terms
             shutil.copyfile(source / TRAINING_FILE, partial / TRAINING_FILE)
         _check(_answers(OnnxBackend(partial)), expected, TOLERANCES[precision], folder)
 
 
-def _settings(processor: PamlProcessor, precision: str, config: Any) -> Settings:
+def _settings(processor: PamlProcessor, precision: str, config: Any, digest: str) -> Settings:
     fit = processor.image_processor
     return Settings(
         precision=precision,
@@ -82,6 +82,9 @@ def _settings(processor: PamlProcessor, precision: str, config: Any) -> Settings
         instance_threshold=fit.instance_threshold,
         classes=config.classes,
         image_sizes=(fit.image_sizes or [fit.image_size]) if config.has_candidates else None,
+        tiles=fit.tiles,
+        weights_digest=digest,
+        tokenizer_digest=tokenizer_digest(processor.tokenizer.backend_tokenizer),
     )
 
 

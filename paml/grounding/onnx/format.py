@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
+from tokenizers import Tokenizer
 
+from ...core.digests import value_digest
 from ...core.downloads import is_base_int8
 from ...core.files import write_json
 from ...core.records import (
@@ -31,6 +33,8 @@ class Settings:
     threshold: the default for a phrase's best box. Format 5 added it.
     instance_threshold: the default for every instance, where the model can give them.
     image_sizes: all that the photo graph takes, where its size is not fixed.
+    tiles: whether the model was trained with tiles.
+    weights_digest, tokenizer_digest: of what was exported, so that another model's file shows.
     """
 
     precision: str
@@ -45,6 +49,9 @@ class Settings:
     instance_threshold: Probability | None = None
     classes: list[str] | None = None
     image_sizes: list[PositiveInt] | None = None
+    tiles: bool | None = None
+    weights_digest: str | None = None
+    tokenizer_digest: str | None = None
 
     def fingerprint(self) -> dict[str, Any]:
         """An unset option is left out, so that a stopped job knows its model after an upgrade."""
@@ -60,6 +67,12 @@ class Settings:
         with open_record(path, FORMAT_VERSION, "Export the model again.") as record:
             check_fields(settings := cls(**record))
             return settings
+
+
+def tokenizer_digest(tokenizer: Tokenizer) -> str:
+    """Of a sample of its vocabulary: quick, and the same however its file is laid out."""
+    size = tokenizer.get_vocab_size()
+    return value_digest([size, *map(tokenizer.id_to_token, range(0, size, size // 1000 + 1))])
 
 
 def is_onnx(folder: Path) -> bool:

@@ -105,7 +105,8 @@ def _kv_names(layer: int) -> tuple[str, str]:
 
 
 @torch.no_grad()
-def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8: bool) -> None:
+def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8: bool) -> str:
+    """Return the digest of the weights, which each graph carries."""
     digest = weights_digest(model)
     if int8 and model.config.has_candidates:
         layers = model.encoder.detector.vision_layers()
@@ -118,6 +119,7 @@ def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8:
             quantize(graph.graph, part.rounded, part.by_row)
         onnx.helper.set_model_props(graph, {"weights": digest})
         onnx.save(graph, folder / name)
+    return digest
 
 
 def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:

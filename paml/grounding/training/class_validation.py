@@ -1,6 +1,7 @@
-"""Average precision on the validation photos, and the calibration and threshold that they give."""
+"""Average precision on the validation photos, and the calibration that they give."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +12,9 @@ from modeling_paml.modeling_paml import PamlModel
 
 from ...core.ranks import Ranks
 from ...data import Corpus
+from ...processing.image_processing_paml import by_photo
 from ...processing.processing_paml import PamlProcessor
-from ...processing.suppression import find_instances
+from ...processing.suppression import Kept, find_instances
 from ...processing.tile_merging import Proposals, merge_candidates, place
 from ...training.metrics import Metrics
 from ..evaluation.detection import Detections, DetectionTruth, plain_name
@@ -22,7 +24,18 @@ from .class_views import ClassViews
 from .features import cache_photos
 from .validation import LEAST_THRESHOLD
 
-Candidates = dict[str, Proposals]  # by photo, with a row for each class
+
+class Found(NamedTuple):
+    """One photo's candidates, with a row for each class."""
+
+    proposals: Proposals
+    kind_embeddings: np.ndarray | None
+
+    def instances(self, threshold: float, demotion: float = 0.0) -> Kept:
+        return find_instances(*self.proposals, threshold, demotion, self.kind_embeddings)
+
+
+Candidates = dict[str, Found]  # by photo
 
 
 @dataclass(frozen=True)
@@ -65,17 +78,21 @@ class ClassValidation:
         return self._metrics(self._detect(model, ranks), ranks)
 
     def tune(self, model: PamlModel, ranks: Ranks) -> DetectionMetrics:
-        """Calibrate the class head, and give the processor the threshold with the best F1."""
+        """Calibrate the class head, and shift its scores so that the model's threshold gives the
+        best F1. The threshold itself stays, since it is every other phrase's too.
+        """
         stored = model.encoder.class_head.calibration.copy_(torch.tensor(IDENTITY))
         found = self._detect(model, ranks)
         if judged := sorted(ranks.gather(self._judge(found))):
             scores, hits = map(np.array, zip(*judged, strict=True))
-            stored.copy_(torch.tensor(calibration := fit_calibration(scores, hits)))
-            for own in (each.scores[: self.num_taught] for each in found.values()):
-                own[:] = calibrate(own, calibration) * (own > 0)
+            scale, shift = fit_calibration(scores, hits)
             targets = sum(name in self.names[: self.num_taught] for _, name, _ in self.truth.boxes)
-            threshold = best_threshold(calibrate(scores, calibration), hits, targets)
-            self.processor.image_processor.instance_threshold = threshold
+            best = best_threshold(calibrate(scores, (scale, shift)), hits, targets)
+            thresholds = torch.tensor([best, self.processor.image_processor.instance_threshold])
+            calibration = scale, shift + thresholds.logit(1e-6).diff().item()
+            stored.copy_(torch.tensor(calibration))
+            for own in (each.proposals.scores[: self.num_taught] for each in found.values()):
+                own[:] = calibrate(own, calibration) * (own > 0)
         return self._metrics(found, ranks)
 
     @torch.no_grad()
@@ -85,12 +102,13 @@ class ClassValidation:
         del text["photo_index"]
         words = model.eval().encoder.embed_phrases(**text)
 
-        def propose(row: int) -> Proposals:
-            photo = self.features.read([views.views[row]]).to(model.device)
-            outputs = model(**text, phrase_features=words, photo_features=photo)
-            found = outputs.candidate_boxes, outputs.candidate_scores
-            boxes_cxcywh, scores = (each.float().cpu().numpy() for each in found)
-            return place(fit, boxes_cxcywh, scores, views.windows[row])
+        def find(rows: list[int]) -> Found:
+            windows, placed = [views.windows[row] for row in rows], []
+            for row, window in zip(rows, windows, strict=True):
+                photo = self.features.read([views.views[row]]).to(model.device)
+                [own] = by_photo(model(**text, phrase_features=words, photo_features=photo), 1)
+                placed.append(place(fit, own["candidate_boxes"], own["candidate_scores"], window))
+            return Found(merge_candidates(placed, windows), own.get("kind_embeddings"))
 
         rows: dict[str, list[int]] = {}
         for row, path in enumerate(views.images):
@@ -98,16 +116,13 @@ class ClassValidation:
         mine = tqdm(
             ranks.share([*rows.items()]), "Validating", leave=False, disable=not ranks.is_main
         )
-        return {
-            path: merge_candidates([*map(propose, own)], [views.windows[row] for row in own])
-            for path, own in mine
-        }
+        return {path: find(own) for path, own in mine}
 
     def _judge(self, found: Candidates) -> list[tuple[float, bool]]:
         """Each instance's score, and whether it is a hit."""
         judged: list[tuple[float, bool]] = []
         for path, candidates in found.items():
-            kept = find_instances(*candidates, LEAST_THRESHOLD)
+            kept = candidates.instances(LEAST_THRESHOLD)
             for label in set(kept.labels[kept.labels < self.num_taught].tolist()):
                 targets = [box[:4] for box in self.views.boxes[path] if box[4:] == (label, 0)]
                 is_own = kept.labels == label
@@ -118,7 +133,7 @@ class ClassValidation:
     def _metrics(self, found: Candidates, ranks: Ranks) -> DetectionMetrics:
         threshold, rows = self.processor.image_processor.instance_threshold, []
         for path, candidates in found.items():
-            kept = (column.tolist() for column in find_instances(*candidates, 0, threshold))
+            kept = (column.tolist() for column in candidates.instances(0, threshold))
             named = ((path, self.names[n], box, score) for n, box, score in zip(*kept, strict=True))
             rows += [row for row in named if row[1] in self.truth.classes]
         result = Detections(self.truth, ranks.gather(rows)).result

@@ -68,8 +68,10 @@ class Detection(Task[DetectionRecipe]):
         fit = processor.image_processor
         sizes = [fit.at(size).image_size for size in recipe.image_sizes or [fit.image_size]]
         processor.image_processor = fit.at(max(sizes))
-        self.rows = ClassViews(corpora, processor.classes, sizes, recipe.tiles)
-        self.validation = ClassValidation(validation, processor.classes, processor, recipe.tiles)
+        if tiles := bool(recipe.tiles or fit.tiles):
+            processor.image_processor.tiles = True
+        self.rows = ClassViews(corpora, processor.classes, sizes, tiles)
+        self.validation = ClassValidation(validation, processor.classes, processor, tiles)
         self.validation_rows = self.validation.views
         self.plan = Plan(self.rows, recipe, mirror=recipe.mirror)
         for name in self.validation.names[len(sources) :]:
