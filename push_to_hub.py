@@ -32,8 +32,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         action="store_true",
         help="publish the Gradio demo with this model, as a Space, which needs a paid plan",
     )
+    parser.add_argument(
+        "--with-captioner",
+        action="store_true",
+        help="also put the built-in captioner in the Space; it is for non-commercial use only",
+    )
     add_card_arguments(parser)
     args = parser.parse_args(argv)
+    if args.with_captioner and not args.space:
+        parser.error("--with-captioner is for --space")
     return run_command(lambda: preview(args) if args.dry_run else push(args))
 
 
@@ -75,7 +82,8 @@ def stage(
         if args.space:
             from paml.hub.space import stage_space
 
-            yield stage_space(args.model, scratch, edits, model_edits, read_choices(args))
+            choices = read_choices(args)
+            yield stage_space(args.model, scratch, edits, model_edits, choices, args.with_captioner)
         else:
             address = Address(repo_id, args.revision)
             yield stage_model(args.model, scratch, address, edits, read_choices(args))

@@ -10,7 +10,7 @@ import gradio
 import modeling_paml
 
 from .. import processing
-from ..core.downloads import locate
+from ..core.downloads import BUILT_IN, CAPTIONER, locate
 from ..core.provenance import Training
 from ..kinds import KINDS, kind_of
 from .card import Address, terms
@@ -35,9 +35,8 @@ serve({role}=Path(__file__).with_name("model"), host=host)
 """
 TEXT = """# PAML
 
-Choose a photo and say what to look for, and what is there gets a bounding box. The demo can also
-caption the photo, and `gradio_client` can call its `/ground` endpoint. `model/README.md` is the
-card of the {kind}; the other model is the one that PAML ships.
+Choose a photo and say what to look for, and what is there gets a bounding box. `gradio_client`
+can call the `/ground` endpoint. `model/README.md` is the card of the {kind}.
 
 ## Terms
 
@@ -46,17 +45,29 @@ card of the {kind}; the other model is the one that PAML ships.
 
 
 def stage_space(
-    model: str, scratch: Path, published: Edits, model_edits: Edits, choices: Choices
+    model: str,
+    scratch: Path,
+    published: Edits,
+    model_edits: Edits,
+    choices: Choices,
+    with_captioner: bool,
 ) -> Path:
-    """Return a folder in `scratch` that holds exactly the files to upload."""
+    """Return a folder in `scratch` that holds exactly the files to upload.
+
+    Of the built-in models it has only those that it serves, since some are non-commercial.
+    """
     source = locate(model)
     kind = kind_of(source)
-    served = [source, *(other.built_in for other in KINDS.values() if other is not kind)]
+    others = [other.built_in for other in KINDS.values() if other is not kind]
+    served = [source, *(other for other in others if with_captioner or other != CAPTIONER)]
+    left_out = set(BUILT_IN.values()) - set(served[1:])
     export = stage_model(model, scratch, Address(SPACE_MODEL), model_edits, choices)
     (folder := scratch / "space").mkdir()
     export.rename(folder / SPACE_MODEL)
     for home, package in PACKAGES.items():
-        for path in (path for path in package.rglob("*") if path.suffix in SOURCES):
+        for path in package.rglob("*"):
+            if path.suffix not in SOURCES or path.parent in left_out:
+                continue
             copy = folder / home / path.relative_to(package)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)

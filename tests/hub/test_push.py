@@ -365,15 +365,19 @@ def test_a_space_tells_of_the_paid_plan_before_the_export_and_when_refused(hub, 
 
 
 def test_a_space_serves_the_demo_from_its_own_files(hub, push, tmp_path):
-    assert push("--space", "--license", "mit", "--data-name", "Squares")[0] == 0
+    def built_in():
+        return {name.split("/")[2] for name in repo.files() if name.endswith("head.safetensors")}
+
+    assert push("--space", "--with-captioner", "--license", "mit", "--data-name", "Squares")[0] == 0
     repo = hub.repos[REPO_ID]
+    assert built_in() == {"captioner"} and b"non-commercial" in repo.files()["README.md"]
     repo.edit({"paml/gone.py": b"", "notes.txt": b"mine"})
     assert push("--space")[0] == 0
     card = ModelCard(repo.files()["README.md"].decode())
     assert (repo.sdk, card.data.sdk, card.data.app_file) == ("gradio", "gradio", "app.py")
     own = ModelCard(repo.files()["model/README.md"].decode())
     assert card.data.license == own.data.license == "mit" and "on Squares." in own.text
-    assert "non-commercial" in card.text  # the shipped captioner goes along
+    assert not built_in() and "non-commercial" not in card.text
     assert {"paml/core/example.jpg", "paml/processing/photos.py"} <= repo.files().keys()
     assert "notes.txt" in repo.files() and "paml/gone.py" not in repo.files()
 
@@ -390,4 +394,4 @@ def test_a_space_serves_the_demo_from_its_own_files(hub, push, tmp_path):
     """
     environment = {"GRADIO_SERVER_PORT": free_port(), "GRADIO_ANALYTICS_ENABLED": "False"}
     out = run_python("-c", script, cwd=tmp_path / "space", env=environment).stdout
-    assert "Caption and ground" in out and out.splitlines()[-1].count(str(tmp_path / "space")) == 3
+    assert "Every instance" in out and out.splitlines()[-1].count(str(tmp_path / "space")) == 3
