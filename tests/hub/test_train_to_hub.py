@@ -34,11 +34,13 @@ from transformers import AutoModel, AutoProcessor, pipeline
 
 repo_id, phrases, photo = {REPO_ID!r}, {PHRASES}, Image.open("photo.jpg")
 model = AutoModel.from_pretrained(repo_id, trust_remote_code=True)
+loaded = pipeline("visual-grounding", model=model, device="cpu")
 processor = AutoProcessor.from_pretrained(repo_id, trust_remote_code=True)
 outputs = model(**processor(images=[photo], text=[phrases], return_tensors="pt"))
 (result,) = processor.post_process_grounded_object_detection(outputs)
 ground = pipeline("visual-grounding", model=repo_id, device="cpu", trust_remote_code=True)
 found = ground("photo.jpg", phrases=phrases)
+assert loaded("photo.jpg", phrases=phrases) == found
 print(json.dumps([result["boxes"].tolist(), [row["box"] for row in found]]))
 """
 

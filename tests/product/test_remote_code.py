@@ -26,8 +26,7 @@ for folder in (source, "saved-again"):
     [result] = processor.post_process_grounded_object_detection(model(**inputs), 0)
     found.append(result["boxes"].tolist())
     if folder == source:
-        model.save_pretrained("saved-again")
-        processor.save_pretrained("saved-again")
+        pipeline("zero-shot-object-detection", model=model).save_pretrained("saved-again")
 
 ground = pipeline("visual-grounding", model="saved-again", device="cpu", trust_remote_code=True)
 found.append([row["box"] for row in ground("photo.png", phrases=phrases, threshold=0)])
