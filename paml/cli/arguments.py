@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..core.example import example_photo
-from ..data import BOX_FORMATS, ReadOptions
+from ..data import BOX_FORMATS, STATED_SIZES, ReadOptions
 from ..grounding import PRECISIONS
 from ..processing.photo_sources import resolve
 
@@ -108,7 +108,14 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
         "--box-format",
         choices=BOX_FORMATS,
         metavar="FORMAT",
-        help=f"how your own data gives boxes: {', '.join(BOX_FORMATS)} (default: pixel xyxy)",
+        help=f"how your own data gives boxes: {', '.join(BOX_FORMATS)} "
+        "(default: pixel xyxy, or what the columns' names imply)",
+    )
+    group.add_argument(
+        "--stated-size",
+        choices=STATED_SIZES,
+        help="where annotations state a size of another shape than the photo's: scale the boxes "
+        "from it, as the photo was stretched since, or ignore it, as it is wrong",
     )
     group.add_argument(
         "--skip-bad-rows",
@@ -130,7 +137,12 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(
-        args.images, args.box_format, args.skip_bad_rows, args.encoding, args.columns
+        args.images,
+        args.box_format,
+        args.skip_bad_rows,
+        args.encoding,
+        args.columns,
+        args.stated_size,
     )
 
 

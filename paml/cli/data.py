@@ -4,7 +4,7 @@ import argparse
 import json
 import logging
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from .arguments import add_read_arguments, read_options
 
 if TYPE_CHECKING:
     from ..data import Corpus
+    from ..data.ledger import Note
 
 LINES_SHOWN = 10
 CLASSES_SHOWN = 20
@@ -71,14 +72,18 @@ def run_check(args: argparse.Namespace) -> None:
     logger.addHandler(warnings)
     try:
         corpora, errors = _check(args)
+        unused = () if args.split else _find_unused(corpora, args)
     finally:
         logger.removeHandler(warnings)
     lines = list(dict.fromkeys(warnings.lines))
     if args.json:
-        report = {"ok": not errors, "corpora": list(map(_summary, corpora)), "warnings": lines}
+        report = {"ok": not errors, "corpora": list(map(_summary, corpora))}
+        report |= {"unused": list(map(asdict, unused)), "warnings": lines}
         show(json.dumps(report, indent=2))
     else:
         show("\n".join(map(_report, corpora)))
+        if unused:
+            show("\n  ".join(["also on disk:", *map(str, unused)]))
         if lines or not errors:
             show(f"  {plural(len(lines), 'warning')}, above" if lines else "  no problems")
     if errors:
@@ -95,6 +100,15 @@ def _check(args: argparse.Namespace) -> tuple[list["Corpus"], list[PamlError]]:
             if other.split not in (None, "train", "trainval"):
                 warn_of_shared_photos(train, other)
     return corpora, errors
+
+
+def _find_unused(corpora: list["Corpus"], args: argparse.Namespace) -> tuple["Note", ...]:
+    from ..data.unused import find_unused
+
+    notes = find_unused(corpora, read_options(args))
+    for note in (note for note in notes if note.is_warning):
+        logging.getLogger(__name__).warning("%s", note)
+    return notes
 
 
 def _read_as_what_it_holds(data: str, args: argparse.Namespace) -> list[Checked]:
@@ -172,6 +186,8 @@ def _summary(corpus: "Corpus") -> dict[str, Any]:
         "unit": corpus.unit,
         "count": len(corpus.rows),
         "photos": len(corpus.photos),
+        "empty_photos": len(corpus.empty_photos),
+        "crowds": sum(row["box"] is not None for row in corpus.background),
         "no_target": corpus.no_targets,
         "annotated": corpus.annotated,
         "subset": corpus.is_subset,
@@ -187,7 +203,10 @@ def _report(corpus: "Corpus") -> str:
         lines.append(f"  classes: {', '.join(classes[:CLASSES_SHOWN])}{more}")
     if corpus.no_targets:
         lines.append(f"  phrases with no target: {corpus.no_targets:,}")
-    for kind, found in asdict(corpus.findings).items():
+    if empty := len(corpus.empty_photos):
+        lines.append(f"  photos in all: {len(corpus.photos) + empty:,}")
+    lines += [f"  {note}" for note in corpus.findings.notes]
+    for kind, found in vars(replace(corpus.findings, notes=())).items():
         if found:
             lines.append(f"  {kind.replace('_', ' ')}: {len(found):,}")
             lines += [f"    {line}" for line in found[:LINES_SHOWN]]

@@ -6,7 +6,7 @@ Names are imported on first use, so that the command line can start without `dat
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .options import BOX_FORMATS, ReadOptions
+from .options import BOX_FORMATS, STATED_SIZES, ReadOptions
 
 if TYPE_CHECKING:
     from .corpus import Corpus, mix, split_by_photo, split_together, warn_of_shared_photos
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BOX_FORMATS",
+    "STATED_SIZES",
     "Corpus",
     "ReadOptions",
     "list_splits",

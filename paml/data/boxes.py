@@ -27,6 +27,14 @@ def to_xyxy(boxes: Floats, box_format: str, sizes: Floats) -> Floats:
         return boxes * np.tile(sizes, 2) if box_format.endswith(FRACTION) else boxes
 
 
+def turn_upright(boxes_xyxy: Floats, sizes: Floats, orientations: NDArray[np.int8]) -> Floats:
+    """Move boxes from photos' stored pixels to the upright ones, of which `sizes` are."""
+    turns = orientations[:, None]
+    boxes = np.where(turns >= 5, boxes_xyxy[:, [1, 0, 3, 2]], boxes_xyxy)
+    mirrored = np.hstack([np.isin(turns, (2, 3, 6, 7)), np.isin(turns, (3, 4, 7, 8))])
+    return np.where(np.tile(mirrored, 2), np.tile(sizes, 2) - boxes[:, [2, 3, 0, 1]], boxes)
+
+
 def as_numbers(values: Any, count: int = 4, what: str = "the box") -> list[float]:
     if not isinstance(values, list | tuple) or bool in map(type, values) or None in values:
         raise ValueError(f"{what} is not a list of numbers")

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.errors import PamlError
-from .boxes import Floats, Mask, to_xyxy
+from .boxes import Floats, Mask, to_xyxy, turn_upright
 from .options import BOX_FORMATS, FRACTION
 from .table import Table
 
 OVERHANG_PIXELS = 2.0  # by which a box may stick out without a word
 MISFIT_FRACTION = 0.05  # of the photo's side: a box that sticks out further does not fit its photo
 MIN_MISFITS = 3  # boxes that do not fit, from which the file is in doubt and not only its rows
+STRAY_SHARE = 0.05  # of the boxes may not fit the format that they are in
 MEANINGS = {
     "xyxy": "x0, y0, x1, y1",
     "xywh": "x, y, width, height",
@@ -40,7 +41,6 @@ def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBo
         "has no area": (x1 == x0) | (y1 == y0),
         "lies outside the {} photo": (x0 >= width) | (y0 >= height) | (x1 <= 0) | (y1 <= 0),
         "covers about a pixel, as fractions of the photo would": are_fractions(boxes),
-        "was drawn on a {} photo, but the upright photo is turned": _turned(sizes, photo_sizes),
     }
     faults = dict(table.faults)
     for cause, rows in causes.items():
@@ -50,7 +50,8 @@ def check_boxes(table: Table, photo_sizes: Floats, box_format: str) -> CheckedBo
                 faults[row] = f"box {show_box(table.boxes[row])} {cause.format(size)}"
 
     overhanging = _overhang(boxes, sizes).max(axis=1) > OVERHANG_PIXELS
-    scaled = boxes * np.tile(photo_sizes / sizes, 2)
+    sizes = np.where(table.orientations[:, None] >= 5, sizes[:, ::-1], sizes)
+    scaled = turn_upright(boxes, sizes, table.orientations) * np.tile(photo_sizes / sizes, 2)
     return CheckedBoxes(scaled.clip(0, np.tile(photo_sizes, 2)), faults, overhanging)
 
 
@@ -67,9 +68,7 @@ def check_box_format(
     can_choose: --box-format applies to this source.
     insisted: the user named the format and asked to skip the rows that do not fit it.
     """
-    sizes = drawn_sizes(table, photo_sizes)
-    judged = np.flatnonzero(np.isfinite(np.hstack([table.boxes, sizes])).all(axis=1))
-    boxes, sizes = table.boxes[judged], sizes[judged]
+    judged, boxes, sizes = _judged(table, photo_sizes)
     misfits = _misfits(boxes, box_format, sizes)
     if not misfits.any():
         return
@@ -83,20 +82,33 @@ def check_box_format(
         raise PamlError(f"{example} covers about a pixel, as do {count}. {advice}")
     if misfits.sum() < MIN_MISFITS or insisted:
         return
-    if can_choose and (formats := fitting_formats(boxes, sizes, min(0.05, misfits.mean() / 4))):
+    tolerance = min(STRAY_SHARE, misfits.mean() / 4)
+    if can_choose and (formats := fitting_formats(boxes, sizes, tolerance)):
         raise PamlError(
             f"{example} does not fit as {box_format}, nor do {count}. {advise(formats)} If only "
             f"those rows are wrong, pass --box-format {box_format} --skip-bad-rows."
         )
-    overhang = _overhang(to_xyxy(boxes, box_format, sizes), sizes) / np.tile(sizes, 2)
-    if (overhang > MISFIT_FRACTION).any(axis=1).mean() > 0.5:
+    if stick_out(to_xyxy(boxes, box_format, sizes), sizes).mean() > 0.5:
         raise PamlError(
             f"{example} does not fit its photo, nor do {count}. If the photos were resized, pass "
             "the originals as --images, or scale the boxes."
         )
 
 
-def fitting_formats(boxes: Floats, sizes: Floats, tolerance: float = 0.05) -> list[str]:
+def check_not_xywh(table: Table, photo_sizes: Floats) -> None:
+    """Stop where boxes that may be xyxy or xywh do not show which they are."""
+    judged, boxes, sizes = _judged(table, photo_sizes)
+    if not len(judged):
+        return
+    as_xyxy, as_xywh = (_misfits(boxes, name, sizes).mean() for name in ("xyxy", "xywh"))
+    if as_xywh <= STRAY_SHARE or as_xywh < as_xyxy:
+        raise PamlError(
+            f"{table.sources[judged[0]]}: box {show_box(boxes[0])} could be xyxy or xywh, and the "
+            f"other boxes do not show which. {advise(['xyxy', 'xywh'])}"
+        )
+
+
+def fitting_formats(boxes: Floats, sizes: Floats, tolerance: float = STRAY_SHARE) -> list[str]:
     """The box formats in which all but a share of the boxes are real boxes inside their photos."""
     return [name for name in BOX_FORMATS if _misfits(boxes, name, sizes).mean() <= tolerance]
 
@@ -113,12 +125,24 @@ def show_box(box: Floats) -> str:
     return f"[{', '.join(f'{value:g}' for value in box)}]"
 
 
+def _judged(table: Table, photo_sizes: Floats) -> tuple[list[int], Floats, Floats]:
+    """The rows that say something of the box format, their boxes, and the sizes of those."""
+    sizes = drawn_sizes(table, photo_sizes)
+    rows = np.isfinite(np.hstack([table.boxes, sizes])).all(axis=1) & ~table.is_background
+    rows[list(table.faults)] = False
+    return np.flatnonzero(rows).tolist(), table.boxes[rows], sizes[rows]
+
+
 def _misfits(boxes: Floats, box_format: str, sizes: Floats) -> Mask:
     boxes_xyxy = to_xyxy(boxes, box_format, sizes)
     x0, y0, x1, y1 = boxes_xyxy.T
-    allowed = np.maximum(OVERHANG_PIXELS, MISFIT_FRACTION * np.tile(sizes, 2))
-    misfits: Mask = (x1 < x0) | (y1 < y0) | (_overhang(boxes_xyxy, sizes) > allowed).any(axis=1)
+    misfits: Mask = (x1 < x0) | (y1 < y0) | stick_out(boxes_xyxy, sizes)
     return misfits if box_format.endswith(FRACTION) else misfits | are_fractions(boxes)
+
+
+def stick_out(boxes_xyxy: Floats, sizes: Floats) -> Mask:
+    allowed = np.maximum(OVERHANG_PIXELS, MISFIT_FRACTION * np.tile(sizes, 2))
+    return np.asarray((_overhang(boxes_xyxy, sizes) > allowed).any(axis=1))
 
 
 def are_fractions(boxes: Floats) -> Mask:
@@ -128,9 +152,3 @@ def are_fractions(boxes: Floats) -> Mask:
 def _overhang(boxes_xyxy: Floats, sizes: Floats) -> Floats:
     """How far each side of each box lies beyond its photo, in pixels."""
     return np.hstack([-boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - sizes])
-
-
-def _turned(sizes: Floats, photo_sizes: Floats) -> Mask:
-    """Boxes drawn by a tool that ignored an EXIF rotation: scaling them would hide the fault."""
-    drawn, upright = (np.log(size[:, 0] / size[:, 1]) for size in (sizes, photo_sizes))
-    return (np.abs(drawn) > 0.05) & (np.abs(drawn + upright) < 0.01)

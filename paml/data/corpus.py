@@ -20,6 +20,7 @@ from ..core.errors import PamlError
 from ..core.files import write_json_lines
 from ..core.progress import plural
 from ..core.provenance import CUSTOM
+from .ledger import Note
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +41,13 @@ FEATURES = datasets.Features(
 
 @dataclass(frozen=True)
 class Findings:
-    """What the checks found, one line for each photo or row."""
+    """What the checks found, one line for each photo or row, and all else that is accounted for."""
 
     missing_photos: tuple[str, ...] = ()
     unreadable_photos: tuple[str, ...] = ()
     bad_rows: tuple[str, ...] = ()
     clamped_rows: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass
@@ -59,7 +61,8 @@ class Corpus:
     classes: in detection data, the phrases of which every instance has a row.
     cut_from: the corpus that was split to give this one.
     background: for training a detector, the rows of crowds and of photos with no object.
-    files: the annotation files and folders that were read.
+    files: the annotation files and folders that were read, and the photos that gave no row.
+    root: the folder whose files all belong to the data, if there is one.
     file_name: what its file is called, where `name` is its folder's. Older records have this one.
 
     Rows with the same photo and phrase are that phrase's several targets.
@@ -79,6 +82,7 @@ class Corpus:
     cut_from: "Corpus | None" = None
     background: tuple[dict[str, Any], ...] = ()
     files: tuple[Path, ...] = ()
+    root: Path | None = None
     file_name: str | None = None
 
     @property
@@ -97,6 +101,13 @@ class Corpus:
     def photos(self) -> list[str]:
         """Each photo's path once, in order of first use."""
         return list(dict.fromkeys(self.column("image")))
+
+    @property
+    def empty_photos(self) -> list[str]:
+        """The photos of detection data that have no row, since they show no object."""
+        others = dict.fromkeys(row["image"] for row in self.background)
+        boxed = set(self.photos if others else ())
+        return [path for path in others if path not in boxed]
 
     @property
     def no_targets(self) -> int:

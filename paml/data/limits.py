@@ -8,6 +8,7 @@ from ..processing.phrases import MAX_CHARACTERS
 
 COLUMNS = 5_000
 WORKBOOK_CELLS = 10_000_000  # counting the empty ones up to each row's last
+UNNAMED_CLASSES = 100_000  # in the `nc` of a data.yaml
 PHRASE = MAX_CHARACTERS
 PHOTO_NAME = 2_000  # characters
 YAML = 1_000_000  # bytes

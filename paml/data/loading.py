@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,27 @@ import pyarrow as pa
 from ..core.errors import PamlError
 from ..core.progress import plural, progress
 from ..core.provenance import CUSTOM
-from .boxes import Floats, Mask
+from .boxes import Floats, Mask, turn_upright
 from .catalogue import Identity, custom
 from .checks import (
     OVERHANG_PIXELS,
     advise,
     check_box_format,
     check_boxes,
+    check_not_xywh,
     drawn_sizes,
     fitting_formats,
 )
 from .corpus import Corpus, Findings, as_dataset, mix
 from .layout import export_name
+from .ledger import Ledger, Note
 from .options import DEFAULTS, ReadOptions
 from .photo_search import PhotoSearch
 from .photos import Photos, open_photos
 from .readers import recognise
 from .source import Source, reading
 from .splits import normalise_split, split_in_name, split_of_folder
+from .stated_sizes import settle_sizes
 from .table import Table, collect
 
 logger = logging.getLogger(__name__)
@@ -68,25 +72,8 @@ def load_background(
 ) -> list[dict[str, Any]]:
     """The rows of detection data's crowds, and one with no box for each photo that has none."""
     whole = _open(data, options, captions=False)
-    split = _choose_split(whole, split)
-    with reading(whole.identity.name):
-        source, inner_split = whole.narrow(split)
-        if not len(table := collect(source.background(inner_split))):
-            return []
-        # Where a photo is looked for depends on the names of the others.
-        others = dict.fromkeys(collect(source.rows(inner_split)).photo_names)
-    search = PhotoSearch(
-        source, [*others | dict.fromkeys(table.photo_names)], split, options.images
-    )
-    photos = open_photos(table.photo_names, search)
-    sizes = photos.sizes[table.photo_index]
-    checked = check_boxes(table, sizes, _box_format(source, options))
-    kept = np.isfinite(sizes[:, 0])
-    kept[list(checked.faults)] = False
-    if left_out := int((~kept).sum()):
-        count = plural(left_out, "crowd or empty photo")
-        logger.warning("%s: %s missing or bad, and left out", source.identity.name, count)
-    return list(_arrow_table(table, photos, checked.boxes_xyxy, kept).to_pylist())
+    options = replace(options, skip_bad_rows=True)
+    return list(_load(whole, _choose_split(whole, split), options).background)
 
 
 def _open(data: str | Path, options: ReadOptions, captions: bool) -> Source:
@@ -112,28 +99,24 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
     identity = source.identity
     if split and identity.key != CUSTOM:
         split = split_in_name(split) or split  # the val of refcoco_unc_val
-    with reading(identity.name):
-        table = collect(progress(source.rows(inner_split), f"Reading {identity.name}", "rows"))
-    for (noun, outcome), places in source.notes.items():
-        _warn(identity.name, places, noun, outcome)
-    if not len(table):
-        wanted = "phrases with boxes" if source.unit == "phrase" else f"{source.unit}s"
-        raise PamlError(f"{identity.name}: it has no {wanted}. Check the file.")
-    if source.unit == "caption":
-        table.captions = list(table.phrases)
-
+    source.given_images = options.images
+    table = _read(source, inner_split)
     photos = _find_photos(source, table, split, options.images)
     sizes = photos.sizes[table.photo_index]
-    box_format = _box_format(source, options)
-    insisted = options.skip_bad_rows and options.box_format is not None
-    check_box_format(table, sizes, box_format, can_choose=source.is_own_data, insisted=insisted)
+    box_format = _settle_boxes(source, table, photos, options)
     checked = check_boxes(table, sizes, box_format)
-    kept = np.isfinite(sizes[:, 0])
-    kept[list(checked.faults)] = False
+    sound = np.isfinite(sizes[:, 0])
+    sound[list(checked.faults)] = False
+    kept, annotated = sound & ~table.is_background, int((~table.is_background).sum())
+    background = _sound_background(table, photos, checked.faults, sound, source.ledger)
 
-    bad_rows = [f"{table.sources[row]}: {fault}" for row, fault in sorted(checked.faults.items())]
+    bad = sorted(row for row in checked.faults if not table.is_background[row])
+    bad_rows = [f"{table.sources[row]}: {checked.faults[row]}" for row in bad]
     clamped = [table.sources[row] for row in np.flatnonzero(checked.overhanging & kept)]
-    identity, name = _unless_too_large(identity, split, len(table)), None
+    lines = map(tuple, (photos.missing, photos.unreadable, bad_rows, clamped))
+    unsound = filter(None, (photos.paths[i] for i in np.unique(table.photo_index[~sound]).tolist()))
+    files = dict.fromkeys([*whole.files, *source.files, *map(Path, unsound)])
+    identity, name = _unless_too_large(identity, split, annotated), None
     if source.classes and (folder := whole.export_folder):
         name, split = export_name(folder), split or split_of_folder(folder.name)
     mark = " (model-labelled)" * source.is_model_labelled
@@ -142,24 +125,70 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
         name=(name or identity.name) + mark,
         key=identity.key,
         split=split,
-        annotated=len(table),
+        annotated=annotated,
         terms=identity.terms,
         published=identity.phrases.get(split or ""),
         cut_from_subset=source.is_subset,
-        findings=Findings(*map(tuple, (photos.missing, photos.unreadable, bad_rows, clamped))),
+        findings=replace(Findings(*lines), notes=source.ledger.notes),
         unit=source.unit,
         classes=source.classes,
         file_name=identity.name + mark,
-        files=tuple(filter(Path.exists, dict.fromkeys([*whole.files, *source.files]))),
+        background=tuple(_arrow_table(table, photos, checked.boxes_xyxy, background).to_pylist()),
+        files=tuple(filter(Path.exists, files)),
+        root=whole.top_folder,
     )
     if bad_rows and not (options.skip_bad_rows and kept.any()):
-        advice = _advice(table, min(checked.faults), sizes, box_format)
+        advice = _advice(table, bad[0], sizes, box_format)
         raise BadRowsError(corpus, advice if source.is_own_data else "")
     return corpus
 
 
-def _box_format(source: Source, options: ReadOptions) -> str:
-    return (options.box_format if source.is_own_data else None) or source.box_format
+def _read(source: Source, split: str | None) -> Table:
+    name = source.identity.name
+    with reading(name):
+        table = collect(progress(source.rows_and_background(split), f"Reading {name}", "rows"))
+    if table.is_background.all():
+        wanted = "phrases with boxes" if source.unit == "phrase" else f"{source.unit}s"
+        causes = "".join(f", and {note}" for note in source.ledger.notes[:3])
+        raise PamlError(f"{name}: it has no {wanted}{causes}. Check the file.")
+    if source.unit == "caption":
+        table.captions = list(table.phrases)
+    return table
+
+
+def _settle_boxes(source: Source, table: Table, photos: Photos, options: ReadOptions) -> str:
+    """Return the box format, or stop if the file as a whole is in doubt."""
+    chosen = options.box_format if source.is_own_data else None
+    box_format, sizes = chosen or source.box_format, photos.sizes[table.photo_index]
+    settle_sizes(table, photos, box_format, options.stated_size, source.identity.key != CUSTOM)
+    for row in np.flatnonzero((table.orientations > 1) & table.has_box).tolist():
+        outcome = "drawn on a photo's stored pixels, and turned upright"
+        source.ledger.count("row", outcome, table.sources[row])
+    insisted = options.skip_bad_rows and options.box_format is not None
+    check_box_format(table, sizes, box_format, can_choose=source.is_own_data, insisted=insisted)
+    if source.may_be_xywh and not chosen:
+        check_not_xywh(table, sizes)
+    return box_format
+
+
+def _sound_background(
+    table: Table, photos: Photos, faults: dict[int, str], sound: Mask, ledger: Ledger
+) -> Mask:
+    """A photo is not empty if it has rows under another name, as when its labels were renamed."""
+    with_rows = table.photo_index[~table.is_background | table.has_box]
+    taken = {photos.paths[index] for index in np.unique(with_rows).tolist()}
+    kept = np.zeros(len(table), bool)
+    for row in np.flatnonzero(table.is_background).tolist():
+        where, index = table.sources[row], table.photo_index[row]
+        if row in faults:
+            ledger.warn("crowd or empty photo", "left out, as bad", f"{where}: {faults[row]}")
+        elif sound[row] and table.has_box[row]:
+            kept[row] = True
+            ledger.count("crowd", "kept, but not as a target", where)
+        elif sound[row] and photos.paths[index] not in taken:
+            kept[row] = True
+            ledger.count("photo", "with no object", table.photo_names[index])
+    return kept
 
 
 def _unless_too_large(identity: Identity, split: str | None, count: int) -> Identity:
@@ -191,8 +220,10 @@ def _choose_split(source: Source, split: str | None) -> str | None:
 def _find_photos(source: Source, table: Table, split: str | None, images: Path | None) -> Photos:
     photos = open_photos(table.photo_names, PhotoSearch(source, table.photo_names, split, images))
     absent = len(photos.missing) + len(photos.unreadable)
-    if absent and np.isnan(photos.sizes).all():
-        phrases = plural(len(table), source.unit)
+    with_rows = np.unique(table.photo_index[~table.is_background])
+    is_named = any(table.photo_names[index] for index in with_rows.tolist())
+    if is_named and np.isnan(photos.sizes[with_rows]).all():
+        phrases = plural(int((~table.is_background).sum()), source.unit)
         held = f"{source.identity.name} has {phrases} on {plural(absent, 'photo')}"
         if photos.unreadable:
             raise PamlError(f"{held}, but none opens ({photos.unreadable[0]}). Replace the photos.")
@@ -227,24 +258,30 @@ def _arrow_table(table: Table, photos: Photos, boxes_xyxy: Floats, kept: Mask) -
             "height": height,
             "source": pa.array(table.sources).filter(kept),
             "caption": pa.array(table.captions, pa.string()).filter(kept),
-            "members": pa.array(table.members, pa.list_(pa.float64())).filter(kept),
+            "members": pa.array(_upright_members(table), pa.list_(pa.float64())).filter(kept),
             "generated": pa.array(table.generated, pa.bool_()).filter(kept),
         }
     )
 
 
+def _upright_members(table: Table) -> list[list[float] | None]:
+    members = list(table.members)
+    for row in np.flatnonzero(table.orientations > 1).tolist():
+        if members[row]:
+            boxes, turns = np.reshape(members[row], (-1, 4)), table.orientations[[row]]
+            members[row] = turn_upright(boxes, np.ones((1, 2)), turns).ravel().tolist()
+    return members
+
+
 def _report(corpus: Corpus) -> None:
     found = corpus.findings
-    for lines, noun, outcome in (
-        (found.missing_photos, "missing photo", "left out"),
-        (found.unreadable_photos, "unreadable photo", "left out"),
-        (found.bad_rows, "bad row", "skipped"),
-        (found.clamped_rows, "row", f"clamped by more than {OVERHANG_PIXELS:g} pixels"),
+    for note in (
+        *found.notes,
+        Note("missing photo", "left out", True, found.missing_photos),
+        Note("unreadable photo", "left out", True, found.unreadable_photos),
+        Note("bad row", "skipped", True, found.bad_rows),
+        Note("row", f"clamped by more than {OVERHANG_PIXELS:g} pixels", True, found.clamped_rows),
     ):
-        if lines:
-            _warn(corpus.name, lines, noun, outcome)
+        if note.is_warning and note.places:
+            logger.warning("%s: %s", corpus.name, note)
     logger.info("%s", corpus.describe())
-
-
-def _warn(name: str, places: Sequence[str], noun: str, outcome: str) -> None:
-    logger.warning("%s: %s %s (first: %s)", name, plural(len(places), noun), outcome, places[0])

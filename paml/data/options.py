@@ -8,6 +8,7 @@ from ..core.errors import PamlError
 LAYOUTS = ("xyxy", "xywh", "cxcywh")
 FRACTION = "-fraction"
 BOX_FORMATS = (*LAYOUTS, *(layout + FRACTION for layout in LAYOUTS))
+STATED_SIZES = ("scale", "ignore")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class ReadOptions:
     encoding: of text files that are not Unicode, such as cp1251.
     columns: what a table's columns hold: all in order, as in "image,x0,y0,x1,y1,phrase", or some
         by their names in the file, as in "phrase=what,image=scan".
+    stated_size: one of STATED_SIZES, for annotations that state a size of another shape than the
+        photo's: scale the boxes from that size, or ignore every stated size.
     """
 
     images: Path | None = None
@@ -27,11 +30,16 @@ class ReadOptions:
     skip_bad_rows: bool = False
     encoding: str | None = None
     columns: str | None = None
+    stated_size: str | None = None
 
     def __post_init__(self) -> None:
         if self.box_format not in (None, *BOX_FORMATS):
             raise PamlError(
                 f"{self.box_format!r} is not a box format. Choose from {', '.join(BOX_FORMATS)}."
+            )
+        if self.stated_size not in (None, *STATED_SIZES):
+            raise PamlError(
+                f"--stated-size is {self.stated_size!r}. Choose {' or '.join(STATED_SIZES)}."
             )
         if self.encoding is not None and not is_encoding(self.encoding):
             raise PamlError(

@@ -66,30 +66,48 @@ class PhotoSearch:
         self.folders = photo_folders(source, split, images)
         self.listings: dict[str, dict[str, list[str]]] = {}
         self.doubts: dict[str, str] = {}  # why a photo that may be there was not taken
+        self.home = home = Path(images or source.home).resolve()
+        # Beside val/1.jpg, the name 1.jpg means another photo, even in a file called val.json.
+        inner = {name.replace("\\", "/").partition("/")[0] for name in names}
+        if any(folder.parent == home and folder.name in inner for folder in self.folders):
+            self.folders = list(dict.fromkeys([home, *self.folders]))
+        self.as_written = set(map(self._from_home, names))
+        # An export that holds its photos does not borrow the missing ones from next door.
         if isinstance(source, Detection) and images is None:
-            # An export that holds its photos does not borrow the missing ones from next door.
-            around, home = self.folders, source.home.resolve()
             linked = {(home / name).resolve() for name in PLAIN_FOLDERS + TOOLS_FOLDERS}
-            self.folders = [f for f in around if any(map(f.is_relative_to, linked))]
-            if not any(map(self._find, filter(None, names))):
-                self.folders = around
+            self._keep_to([f for f in self.folders if any(map(f.is_relative_to, linked))])
+        if source.is_model_labelled and any(map(os.path.isfile, self.as_written)):
+            self.folders = [home]  # from which `paml label` gives each photo's whole path
 
     def find(self, name: str) -> str:
         """The photo's path, or "" if it is not found."""
         others = (self._find(other, name) for other in self.source.other_names(name))
         return self._find(name) or next(filter(None, others), "")
 
+    def _keep_to(self, folders: list[Path]) -> None:
+        around, self.folders = self.folders, folders
+        if not any(map(self._find, filter(None, self.names))):
+            self.folders = around
+
+    def _from_home(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.home, name.replace("\\", "/")))
+
+    def _is_anothers(self, path: str, name: str) -> bool:
+        return path in self.as_written and path != self._from_home(name)
+
     def _find(self, name: str, stands_for: str | None = None) -> str:
         portable = name.replace("\\", "/")
         spellings = [name, *(unicodedata.normalize(form, portable) for form in ("NFC", "NFD"))]
         for spelling in dict.fromkeys(spellings):
-            if path := next(filter(os.path.isfile, self._paths(spelling)), ""):
-                return path
+            for path in filter(os.path.isfile, self._paths(spelling)):
+                if stands_for or not self._is_anothers(path, spelling):
+                    return path
         own = set(map(_key, self._looser(stands_for or name)))
         for spelling in self._looser(name):
             for path in self._paths(spelling):
                 found = [path] if os.path.isfile(path) else self._alike(path)
                 is_shared = self._uses[_key(spelling)] > (_key(spelling) in own)
+                is_shared |= spelling == name and not stands_for and self._is_anothers(path, name)
                 if len(found) == 1 and not is_shared:
                     return found[0]
                 if found:

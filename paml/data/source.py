@@ -4,17 +4,20 @@ import csv
 import unicodedata
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 from ..core.errors import PamlError
 from ..core.records import check_version
+from .boxes import merge
 from .catalogue import Identity, custom
 from .filetypes.records import Records
+from .ledger import Ledger
 from .limits import shorten
 from .splits import ORDER, normalise_split, sort_splits, split_in_name
 
@@ -46,6 +49,7 @@ class Row(NamedTuple):
     members: the boxes that were merged into `box`, as fractions of it, four numbers each.
     generated: whether a program made the row from other rows.
     is_background: in detection data, a crowd or a photo with no object, and so no target.
+    group: what the pieces of one object share, besides their photo and phrase.
     """
 
     image: str
@@ -58,6 +62,7 @@ class Row(NamedTuple):
     members: list[float] | None = None
     generated: bool = False
     is_background: bool = False
+    group: Hashable = None
 
     @classmethod
     def bad(cls, source: str, fault: str) -> "Row":
@@ -78,18 +83,18 @@ class Source(ABC):
     is_model_labelled = False  # known once the rows are read
     classes: tuple[str, ...] = ()  # those of which every instance is boxed; known with the rows
     is_own_data = False  # only then can the user choose the box format
+    may_be_xywh = False  # nothing in the file says that `box_format` is right
     is_subset = False  # some of its files are known to be absent
     files: tuple[Path, ...] = ()  # the annotation files and folders; all are known with the rows
     subset: str | None = None  # the name of a folder that may hold its photos, besides the split's
     export_folder: Path | None = None  # names detection data, where its file's name says nothing
+    top_folder: Path | None = None  # all of whose files belong to it
+    given_images: Path | None = None  # where the user says that the photos are
 
     @cached_property
-    def notes(self) -> dict[tuple[str, str], list[str]]:
-        """Where each thing that deserves a warning was met, once the rows are read."""
-        return {}
-
-    def note(self, noun: str, outcome: str, where: str) -> None:
-        self.notes.setdefault((noun, outcome), []).append(shorten(where))
+    def ledger(self) -> Ledger:
+        """A reader gives a row for all that it meets, or else accounts for it here."""
+        return Ledger()
 
     def other_names(self, name: str) -> Iterator[str]:
         """What else to try for a photo that is not found."""
@@ -102,9 +107,9 @@ class Source(ABC):
     def rows(self, split: str | None) -> Iterator[Row]:
         """Yield the rows of one of `splits()`, or with None, all rows."""
 
-    def background(self, split: str | None = None) -> Iterator[Row]:
-        """What detection data holds besides its rows: crowds, and photos with no box."""
-        return iter(())
+    def rows_and_background(self, split: str | None) -> Iterator[Row]:
+        """Detection data also holds crowds, and photos with no object."""
+        return self.rows(split)
 
     def note_model_labels(self, version: object) -> None:
         """The file says that `paml label` wrote it, in this version of its format."""
@@ -131,27 +136,51 @@ class Detection(Source):
         """Yield the rows, and among them the background."""
 
     def rows(self, split: str | None) -> Iterator[Row]:
-        if not self.is_exhaustive:
-            yield from self.objects(split)
-            return
+        return (row for row in self.rows_and_background(split) if not row.is_background)
+
+    def rows_and_background(self, split: str | None) -> Iterator[Row]:
         boxed = set()
         for row in self.objects(split):
-            if not row.is_background:
-                if isinstance(row.phrase, str) and row.box is not None:
-                    boxed.add(row.phrase)
-                yield row
+            if isinstance(row.phrase, str) and row.box is not None and not row.is_background:
+                boxed.add(row.phrase)
+            yield row
+        if self.is_exhaustive:
+            self._set_classes(boxed)
+
+    def join_pieces(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """One row for each group of shapes."""
+        groups: dict[Hashable, list[Row]] = {}
+        for number, row in enumerate(rows):
+            key = number if row.group is None else (row.image, str(row.phrase), row.group)
+            groups.setdefault(key, []).append(row)
+        for first, *others in groups.values():
+            for other in others:
+                self.ledger.count("shape", "joined to another of its group", other.source)
+            boxes = [row.box for row in (first, *others) if row.box]
+            yield first._replace(box=merge(boxes)) if others else first
+
+    def note_repeats(self, entries: Iterable[tuple[str, str]]) -> None:
+        """entries: each photo's name and place, in a format that should list a photo once."""
+        first: dict[str, str] = {}
+        for name, where in entries:
+            if name and name in first:
+                places = f"{name}, in {first[name]} and {where}"
+                self.ledger.warn("photo", "listed again, with the boxes of both entries", places)
+            first.setdefault(name, where)
+
+    def _set_classes(self, boxed: set[str]) -> None:
         # A class with no box may be none at all: Roboflow lists one above all others.
-        names = [*(name for name in self.declared if name in boxed), *sorted(boxed)]
+        declared = Counter(name for name in self.declared if name in boxed)
+        for name in (name for name, ids in declared.items() if ids > 1):
+            self.ledger.warn("class name", "with several ids, which become one class", repr(name))
+        names = [*declared, *sorted(boxed)]
         self.classes = tuple(filter(None, dict.fromkeys(map(normalise_phrase, names))))
         alike: dict[str, str] = {}
         for name in self.classes:
             key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
             if alike.setdefault(key, name) != name:
-                self.note("class name", "spelt nearly like another", f"{alike[key]!r} and {name!r}")
-
-    def background(self, split: str | None = None) -> Iterator[Row]:
-        rows = self.objects(split) if self.is_exhaustive else ()
-        return (row for row in rows if row.is_background)
+                pair = f"{alike[key]!r} and {name!r}"
+                self.ledger.warn("class name", "spelt nearly like another", pair)
 
 
 class SingleFile(Source):
@@ -169,7 +198,7 @@ class Collection(Source):
 
     def __init__(self, name: str, home: Path, parts: Mapping[str, Callable[[], Source]]) -> None:
         self.identity, self.home = custom(name), home
-        self.parts = {normalise_split(split): part for split, part in parts.items()}
+        self.parts = {normalise_split(split): cache(part) for split, part in parts.items()}
         if {"test", "testB"} <= self.parts.keys() and "testA" not in self.parts:
             self.parts["testA"] = self.parts.pop("test")  # as jxu124's copies of RefCOCO call it
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from . import limits
 from .boxes import Floats, Mask
+from .ledger import printable
 from .source import Row, normalise_phrase
 
 NO_BOX = (math.nan,) * 4
@@ -29,6 +30,8 @@ class Table:
     captions: list[str | None]
     members: list[list[float] | None]
     generated: list[bool]
+    is_background: Mask
+    orientations: NDArray[np.int8]  # (rows,) the EXIF turn that each box still needs; 1 is none
 
     def __len__(self) -> int:
         return len(self.phrases)
@@ -43,16 +46,18 @@ def collect(rows: Iterable[Row]) -> Table:
     members: list[list[float] | None] = []
     generated: list[bool] = []
     photo_index, boxes, has_box, sizes = array("q"), array("d"), array("b"), array("d")
+    is_background = array("b")
     for index, row in enumerate(rows):
         if fault := row.fault or _fault(row):
-            faults[index] = _printable(fault)
+            faults[index] = printable(fault)
         image, phrase, box = ("", "", None) if fault else (row.image, row.phrase, row.box)
         photo_index.append(photos.setdefault(image, len(photos)))
         phrases.append(normalise_phrase(phrase))
-        sources.append(_printable(row.source))
+        sources.append(printable(row.source))
         captions.append(row.caption)
         members.append(row.members)
         generated.append(row.generated)
+        is_background.append(row.is_background)
         boxes.extend(NO_BOX if box is None else box)
         has_box.append(box is not None)
         sizes.extend(row.size or NO_SIZE)
@@ -68,11 +73,9 @@ def collect(rows: Iterable[Row]) -> Table:
         captions=captions,
         members=members,
         generated=generated,
+        is_background=np.array(is_background, dtype=bool),
+        orientations=np.ones(len(phrases), np.int8),
     )
-
-
-def _printable(text: str) -> str:
-    return limits.shorten(text).encode(errors="replace").decode()
 
 
 def _fault(row: Row) -> str | None:

@@ -171,11 +171,21 @@ def odvg():
     return {"odvg.jsonl": lines(map(json.dumps, photos))}
 
 
+def ndjson():
+    def photo(name, things):
+        rows = [list(map(float, row.split())) for row in yolo_labels(things).splitlines()]
+        return {"type": "image", "file": name, "annotations": {"boxes": rows}} | SIZE
+
+    header = {"type": "dataset", "task": "detect", "class_names": dict(enumerate(CLASSES))}
+    records = [header, *(photo(*each) for each in OBJECTS.items())]
+    return {"pets.ndjson": lines(map(json.dumps, records))}
+
+
 FORMATS = {
     make.__name__: make
     for make in (
         *(yolo, darknet, voc, cvat, labelme, label_studio, label_studio_min),
-        *(coco, tensorflow_csv, open_images, imagefolder, odvg),
+        *(coco, tensorflow_csv, open_images, imagefolder, odvg, ndjson),
     )
 }
 

@@ -100,6 +100,26 @@ def test_boxes_drawn_on_larger_photos_are_noticed(folder):
         read(write_boxes(folder, boxes), skip_bad_rows=True)
 
 
+@pytest.mark.parametrize("name", ["bbox", "BBox", "bboxes", "bounding_box"])
+def test_a_bbox_that_fits_both_ways_needs_the_flag(folder, name):
+    path = write_lines(folder / "boxes.jsonl", [{"image": "a.jpg", "phrase": "dog", name: GOOD}])
+    with pytest.raises(PamlError, match=r"line 1: .*--box-format xyxy\..*--box-format xywh\."):
+        read(path, skip_bad_rows=True)
+    assert read(path, box_format="xyxy")[0][2] == GOOD
+    assert read(path, box_format="xywh")[0][2] == [10, 20, 50, 80]
+
+
+def test_a_bbox_needs_no_flag_where_its_sides_are_named_or_only_xyxy_fits(folder):
+    def boxes(*values, **options):
+        records = [{"image": "a.jpg", "phrase": "dog", "bbox": value} for value in values]
+        return [row[2] for row in read(write_lines(folder / "boxes.jsonl", records), **options)]
+
+    assert boxes(dict(zip(("x0", "y0", "x1", "y1"), GOOD, strict=True))) == [GOOD]
+    assert boxes(GOOD, [150, 50, 190, 90]) == [GOOD, [150, 50, 190, 90]]
+    with pytest.raises(PamlError, match="--box-format xywh"):  # the one row that shows it
+        boxes(GOOD, [150, 50, 30, 30], skip_bad_rows=True)
+
+
 def test_an_unknown_box_format_lists_the_known_ones():
     with pytest.raises(PamlError, match="xyxy, xywh, cxcywh"):
         ReadOptions(box_format="yolo")
@@ -111,11 +131,6 @@ def test_boxes_are_in_the_upright_photos_pixels(tmp_path):
     write_photo(tmp_path / "a.jpg", (200, 100), exif=exif)
     row = load_corpus(write_boxes(tmp_path, [[10, 120, 90, 190]])).rows[0]
     assert (row["width"], row["height"], row["box"]) == (100, 200, [10, 120, 90, 190])
-
-    sideways = {"image": "a.jpg", "phrase": "dog", "box": GOOD}
-    sideways |= {"image_width": 200, "image_height": 100}
-    with pytest.raises(PamlError, match="drawn on a 200 x 100 photo, but the upright photo"):
-        read(write_lines(tmp_path / "boxes.jsonl", [sideways]))
 
 
 def test_missing_and_unreadable_photos_are_counted(folder, caplog):

@@ -15,6 +15,7 @@ BOX = [20, 40, 120, 90]
 
 
 def test_check_of_a_clean_file(folder, capsys):
+    (folder / "b.jpg").unlink()
     assert main(["data", "check", str(write_boxes(folder, [BOX, BOX]))]) == 0
     assert capsys.readouterr().out == "boxes.csv: 2 phrases on 1 photo\n  no problems\n"
 
@@ -28,6 +29,8 @@ def test_check_lists_every_bad_row_and_fails(folder, capsys):
         "  bad rows: 2",
         "    boxes.csv, row 3: box [5, 5, 5, 9] has no area",
         "    boxes.csv, row 5: box [300, 5, 320, 9] lies outside the 200 x 100 photo",
+        "also on disk:",
+        f"  1 photo left out, with no usable annotation (first: {folder.name}/b.jpg)",
     ]
     assert err.startswith("error: boxes.csv, row 3") and err.count("\n") == 1
     assert main(["data", "check", path, "--skip-bad-rows"]) == 0

@@ -195,14 +195,6 @@ def test_yolo_faults(folder, files, message):
         read(write_files(folder, {"a.txt": LABEL, "classes.txt": "dog"} | files))
 
 
-def test_a_photo_without_a_label_file_is_empty_unless_it_may_have_been_renamed(folder, caplog):
-    write_files(folder, {"a.txt": LABEL, "classes.txt": "dog"})
-    assert (len(read(folder)), background(folder)) == (1, [("b.jpg", None)])
-    assert "1 photo with no label file" in caplog.text
-    write(folder / "was-b.txt", LABEL)
-    assert (load_corpus(folder).findings.missing_photos, background(folder)) == (("was-b",), [])
-
-
 def test_vocdevkit_with_difficult_objects_and_parts(tmp_path):
     head = exports.voc_object("head", [1, 1, 9, 9]).replace("object", "part")
     thing = exports.voc_object("dog", DOG, "<difficult>1</difficult>" + head)
@@ -337,6 +329,28 @@ def test_label_studio_csv_takes_a_tasks_last_annotation(folder):
     rows = "annotation_id,id,image,label\n,1,b.jpg,\n"
     rows += f'1,2,a.jpg,"{cell("cat")}"\n2,2,a.jpg,"{cell("dog")}"'
     assert read(write(folder / "tasks.csv", rows)) == [("a.jpg", "dog", DOG)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ((1, "2031-05-01T08:00:00Z"), (2, "2031-06-01T08:00:00Z")),
+        ((2, "2031-05-01T08:00:00Z"), (1, "2031-05-01T08:00:00.5Z")),  # corrected since
+        ((9, "1/5/31 8:00"), (10, "1/6/31 8:00")),
+        ((9, None), (10, None)),
+    ],
+)
+def test_label_studio_takes_the_newest_answer_in_any_order(folder, old, new, order):
+    answers = [("cat", *old), ("dog", *new)][::order]
+    full = [exports.studio_answer([(name, DOG)], id=n, updated_at=at) for name, n, at in answers]
+    short = [
+        {"image": "a.jpg", "id": 1, "annotation_id": number, "updated_at": time}
+        | {"label": [exports.STUDIO_SIZE | exports.studio_value(name, DOG)]}
+        for name, number, time in answers
+    ]
+    for tasks in (short, [studio_task("a.jpg", full)]):
+        assert read(write(folder / "tasks.json", tasks)) == [("a.jpg", "dog", DOG)]
 
 
 def test_open_images_needs_the_names_of_its_classes(tmp_path):

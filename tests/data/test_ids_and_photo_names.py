@@ -107,6 +107,27 @@ def test_a_renamed_photo_is_not_guessed_at(folder):
     assert "another name means it too" in first and "a.jpg" in second and dated == names[2]
 
 
+OURS = {"info": {"model_labelled": True, "photo_folder": "."}}
+
+
+@pytest.mark.parametrize("info", [OURS, {}])
+def test_names_that_lead_into_a_splits_folder_start_above_it(tmp_path, info):
+    names = ["1.jpg", "val/1.jpg"]
+    write_files(tmp_path, dict.fromkeys([*names, "2.jpg", "val/2.jpg"]))
+    document = coco_file(dict.fromkeys([*names, "2.jpg"], (DOG,))) | info
+    path = write(tmp_path / "val.json", document)
+    assert load_corpus(path).photos == [str(tmp_path / name) for name in [*names, "2.jpg"]]
+    table = write(tmp_path / "val.csv", "image,phrase,box\n1.jpg,a,1 1 9 9\nval/1.jpg,b,1 1 9 9")
+    (tmp_path / "1.jpg").unlink()
+    assert [len(load_corpus(each).findings.missing_photos) for each in (path, table)] == [1, 1]
+
+
+def test_our_labels_name_each_photo_by_its_whole_path(tmp_path):
+    write_files(tmp_path, dict.fromkeys(["1.jpg", "val/1.jpg", "val/2.jpg"]))
+    path = write(tmp_path / "val.json", coco_file({"1.jpg": [DOG], "2.jpg": [DOG]}) | OURS)
+    assert load_corpus(path).photos == [str(tmp_path / "1.jpg")]
+
+
 def test_an_export_with_photos_does_not_borrow_its_neighbours(tmp_path):
     (write_export(tmp_path / "pets", "yolo") / "images/b.jpg").unlink()
     write_files(tmp_path, {"images/b.jpg": None})

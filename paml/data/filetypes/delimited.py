@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 
 from ...core.errors import PamlError
-from .headers import ROWS_ABOVE_HEADER, Header, Headings, column_names
+from .headers import ROWS_ABOVE_HEADER, Header, Headings, column_names, is_data
 from .records import Record, Records
 from .text import TextFile
 
@@ -36,7 +36,7 @@ def read_delimited(text: TextFile, headings: Headings) -> Records:
 def _records(text: TextFile, separator: str, header: Header, names: list[str]) -> Iterator[Record]:
     file_name, width = text.path.name, len(names)
     for number, cells in _rows(text, separator):
-        if number <= header.row or cells == header.cells:  # repeated where files were joined
+        if not is_data(number, cells, header):
             continue
         where = f"{file_name}, row {number}"
         if any("\n" in cell or "\r" in cell for cell in cells):

@@ -66,6 +66,14 @@ def column_names(header: Header, file_name: str) -> list[str]:
     return names
 
 
+def is_data(number: int, cells: list[Any], header: Header) -> bool:
+    """A header is repeated where files were joined, and has data above it if it was sorted too."""
+    if number >= header.row:
+        return number > header.row and cells != header.cells
+    texts = [str(cell) for cell in cells if cell != ""]
+    return len(texts) > max(1, len(header.names) / 2) and _names_a_photo(texts)
+
+
 def _names_a_photo(cells: list[str]) -> bool:
     return any(map(photo_suffix, cells))
 

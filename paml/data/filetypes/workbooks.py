@@ -10,7 +10,7 @@ from typing import Any
 from ...core.errors import PamlError
 from .. import limits
 from ..splits import split_of_folder
-from .headers import ROWS_ABOVE_HEADER, Headings, Line, column_names
+from .headers import ROWS_ABOVE_HEADER, Headings, Line, column_names, is_data
 from .records import Record, Records
 
 LAST_ROW = 1_048_576  # of Excel's own
@@ -19,7 +19,7 @@ ADVICE = 'Save the sheet as "CSV UTF-8".'
 
 def read_workbook(path: Path, headings: Headings) -> Records:
     """Read the sheet that is most like a table, or several if each is named after a split."""
-    sheets = _sheets(path)
+    sheets, hidden = _sheets(path)
     found = {title: headings.find(rows[:ROWS_ABOVE_HEADER]) for title, rows in sheets.items()}
     headers = {title: header for title, header in found.items() if header}
     if not headers:
@@ -39,15 +39,16 @@ def read_workbook(path: Path, headings: Headings) -> Records:
             split = {"split": split_of_folder(title)} if len(titles) > 1 else {}
             names = column_names(header := headers[title], where)
             for number, cells in sheets[title]:
-                if number > header.row and cells != header.cells:
+                if is_data(number, cells, header):
                     fields = dict(zip_longest(names, cells[: len(names)], fillvalue=""))
                     yield Record(f"{where}, row {number}", split | fields)
 
-    return Records.of_file(path, read, decimal_mark=None)
+    others = (*(title for title in headers if title not in titles), *hidden)
+    return Records(path.name, path, path.parent, read, decimal_mark=None, left_out=others)
 
 
-def _sheets(path: Path) -> dict[str, list[Line]]:
-    """The rows that hold something, of each visible sheet."""
+def _sheets(path: Path) -> tuple[dict[str, list[Line]], list[str]]:
+    """The rows that hold something, of each visible sheet, and the titles of the others."""
     with zipfile.ZipFile(path) as archive:
         parts = (each for each in archive.infolist() if not each.filename.startswith("xl/media/"))
         limits.check_unpacked_size(path.name, parts, ADVICE)
@@ -72,7 +73,7 @@ def _sheets(path: Path) -> dict[str, list[Line]]:
             raise
         except Exception:  # a damaged workbook can raise nearly anything
             raise PamlError(f"{path.name}: a damaged workbook. {ADVICE}") from None
-    return sheets
+    return sheets, [each.title for each in book.worksheets if each.title not in sheets]
 
 
 def _cells(row: tuple[Any, ...]) -> list[Any]:

@@ -43,9 +43,11 @@ def numbers_in(element: Element, *names: str) -> list[float]:
     return [parse_number(value) for value in values]
 
 
-def size_in(element: Element | None) -> tuple[float, float] | None:
+def size_in(
+    element: Element | None, across: str = "width", down: str = "height"
+) -> tuple[float, float] | None:
     """A photo's width and height, which tools leave out, empty or 0 when they do not know."""
-    if element is None or not (element.get("width") or element.findtext("width", "")).strip():
+    if element is None or not (element.get(across) or element.findtext(across, "")).strip():
         return None
-    width, height = numbers_in(element, "width", "height")
+    width, height = numbers_in(element, across, down)
     return width, height

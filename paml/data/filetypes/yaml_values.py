@@ -9,12 +9,25 @@ from .. import limits
 from .text import TextFile
 
 
+class _Loader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """A key that comes again with another value would hide the first."""
+        found: dict[Any, Any] = {}
+        for key_node, value_node in node.value:
+            key, value = (self.construct_object(each, deep) for each in (key_node, value_node))
+            first = found.setdefault(key, value) if isinstance(key, str) else None
+            if first is not value and not (isinstance(first, str) and first == value):
+                problem = "a key is repeated, or is not text"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key_node.start_mark)
+        return found
+
+
 def read_yaml(text: TextFile) -> Any:
     name = text.path.name
     if text.path.stat().st_size > limits.YAML:
         raise PamlError(f"{name}: a YAML file may have at most {limits.YAML:,} bytes.")
     try:
-        return yaml.load(text.read().rstrip("\x1a"), yaml.BaseLoader)
+        return yaml.load(text.read().rstrip("\x1a"), _Loader)
     except RecursionError:
         raise PamlError(f"{name}: {limits.TOO_DEEP}. Mend the file.") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:

@@ -59,6 +59,11 @@ class Candidate:
         return self.table.first.fields if self.table else {}
 
     @property
+    def document(self) -> dict[str, Any]:
+        """`fields`, once it is known that the format is one of whole documents."""
+        return self.table.document if self.table else {}
+
+    @property
     def headings(self) -> Headings:
         names = self.columns or ColumnNames()
         rate = partial(likeness_to_header, unit=self.unit, renamed=names.renamed)

@@ -69,9 +69,10 @@ def caption_row(image: str, caption: Any, where: str) -> Row:
 
 
 def recognise(candidate: Candidate) -> Source | None:
-    if not isinstance((document := candidate.fields).get("images"), list):
+    if not isinstance(candidate.fields.get("images"), list):
         return None
-    return (CocoCaptions if "annotations" in document else Karpathy)(candidate.path, document)
+    source = CocoCaptions if "annotations" in candidate.fields else Karpathy
+    return source(candidate.path, candidate.document)
 
 
 READER = Reader(recognise, units=("caption",))

@@ -34,14 +34,20 @@ class Coco(SingleFile, Detection):
             boxed.add(as_id(fields.get("image_id")))
             where = f"{self.path.name}, annotation {fields.get('id', number)}"
             yield from rows_or_fault(where, self._object, fields)
-        for key, image in self.images.entries.items():
+        entries = self.images.entries
+        self.note_repeats((file_name(image), f"image {key}") for key, image in entries.items())
+        for key, image in entries.items():
             if key not in boxed:
                 yield Row.empty_photo(file_name(image), f"{self.path.name}, image {key}")
 
     def _object(self, where: str, thing: dict[str, Any]) -> Iterator[Row]:
         image, category = self.images[thing["image_id"]], self.categories[thing["category_id"]]
         row = Row(file_name(image), category["name"], object_box(thing), where, stated_size(image))
-        yield row._replace(is_background=float(thing.get("iscrowd") or 0) != 0)
+        is_crowd = float(thing.get("iscrowd") or 0) != 0
+        if is_crowd and _is_cvats_mask(thing):
+            self.ledger.count("mask", "that CVAT marks as a crowd, read as one object", where)
+            is_crowd = False
+        yield row._replace(is_background=is_crowd)
 
 
 class ById:
@@ -74,9 +80,20 @@ def file_name(image: dict[str, Any]) -> str:
 
 def object_box(thing: dict[str, Any]) -> list[float]:
     """CVAT gives a turned box as it was before, with the angle among its attributes."""
+    if _is_cvats_mask(thing):  # a turned ellipse's mask is turned already
+        return corners(thing["bbox"])
     attributes = thing["attributes"] if isinstance(thing.get("attributes"), dict) else {}
     degrees = attributes.get("rotation") or thing.get("rotation") or 0
     return rotated(corners(thing["bbox"]), parse_number(degrees))
+
+
+def _is_cvats_mask(thing: dict[str, Any]) -> bool:
+    """CVAT sets `iscrowd` on every mask. Its rows have `attributes`, which COCO's own lack."""
+    attributes = thing.get("attributes")
+    if not (isinstance(attributes, dict) and isinstance(thing.get("segmentation"), dict)):
+        return False
+    marks = (str(attributes.get(name)).lower() for name in ("iscrowd", "is_crowd", "crowd"))
+    return not {"true", "1"}.intersection(marks)
 
 
 def stated_size(
@@ -93,7 +110,7 @@ def is_coco_like(document: dict[str, Any]) -> bool:
 
 
 def recognise(candidate: Candidate) -> Source | None:
-    return Coco(candidate.path, candidate.fields) if is_coco_like(candidate.fields) else None
+    return Coco(candidate.path, candidate.document) if is_coco_like(candidate.fields) else None
 
 
 READER = Reader(recognise)

@@ -68,6 +68,11 @@ class Columns:
         return plain(self.box[0]) in SEVERAL_BOXES
 
     @property
+    def may_be_xywh(self) -> bool:
+        """COCO and the Hub's `objects` use these names for xywh, and many others for xyxy."""
+        return plain(self.box[0]) in ("bbox", "bboxes", "bbox0", "boundingbox")
+
+    @property
     def has_classes(self) -> bool:
         return plain(self.text) in CLASS
 

@@ -38,7 +38,7 @@ class Flickr(Source):
 
     def rows(self, split: str | None) -> Iterator[Row]:
         with self._files() as files:
-            for photo in self._listed(split) if split else _all_photos(files):
+            for photo in self._photos(split, files):
                 sentences, xml = f"Sentences/{photo}.txt", f"Annotations/{photo}.xml"
                 if absent := [name for name in (sentences, xml) if name not in files]:
                     where = f"{split}.txt, photo {photo}" if split else sentences
@@ -57,6 +57,16 @@ class Flickr(Source):
                         if entity in boxes:
                             row = Row(f"{photo}.jpg", phrase, merge(boxes[entity]), where, size)
                             yield row._replace(caption=plain, members=as_members(boxes[entity]))
+                        else:
+                            self.ledger.count("phrase", "left out, with no box", where)
+
+    def _photos(self, split: str | None, files: Files) -> list[str]:
+        if not split:
+            return _all_photos(files)
+        listed = {each: self._listed(each) for each in self.splits()}
+        for photo in sorted(set(_all_photos(files)).difference(*listed.values())):
+            self.ledger.count("annotated photo", "left out, in no split's list", photo)
+        return listed[split]
 
     def _listed(self, split: str) -> list[str]:
         with TextFile(self.home / f"{split}.txt", self.encoding).open() as file:
@@ -66,11 +76,10 @@ class Flickr(Source):
     @contextmanager
     def _files(self) -> Iterator[Files]:
         if self.annotations.is_dir():
-            yield {
-                f"{folder}/{path.name}": path.read_bytes
-                for folder in ("Sentences", "Annotations")
-                for path in (self.annotations / folder).glob("*")
-            }
+            folders = (self.annotations / name for name in ("Sentences", "Annotations"))
+            paths = [path for folder in folders for path in folder.glob("*")]
+            self.files += tuple(paths)
+            yield {f"{path.parent.name}/{path.name}": path.read_bytes for path in paths}
             return
         with zipfile.ZipFile(self.annotations) as archive:
             members = [each for each in archive.infolist() if each.filename.endswith(SUFFIXES)]
@@ -89,7 +98,7 @@ class FlickrCaptions(Flickr):
 
     def rows(self, split: str | None) -> Iterator[Row]:
         with self._files() as files:
-            for photo in self._listed(split) if split else _all_photos(files):
+            for photo in self._photos(split, files):
                 if (sentences := f"Sentences/{photo}.txt") not in files:
                     where = f"{split}.txt, photo {photo}"
                     yield Row.bad(where, f"there is no {sentences}")

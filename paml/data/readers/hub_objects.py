@@ -9,9 +9,9 @@ from ..filetypes.json_values import parse_json
 from ..filetypes.records import Record, Records
 from ..source import MALFORMED, Row, Source, cause_of
 from .candidate import Candidate, Reader
+from .class_lists import ONLY_NUMBERS, listed_names
 from .columns import IMAGE, find_box, find_column
 from .own import OwnData
-from .yolo_layout import listed_names
 
 BOX = ("bbox", "bboxes", "box", "boxes")
 CLASS = (
@@ -35,8 +35,7 @@ class HubObjects(OwnData):
     def objects(self, split: str | None) -> Iterator[Row]:
         yield from super().objects(split)
         if self.is_numbered:
-            outcome = f"with classes that are only numbers; name them in {NAMES_FILE}, one a line"
-            self.note("table", outcome, self.photos.name)
+            self.ledger.warn("table", ONLY_NUMBERS, self.photos.name)
 
     def _records(self) -> Iterator[Record]:
         for where, fields, fault in self.photos.read():

@@ -70,7 +70,11 @@ class HubRefCoco(Source):
 
     def _rows(self, where: str, fields: dict[str, Any]) -> Iterator[Row]:
         photo = photo_path(fields[self.layout.photo])
-        for box, phrases in self.layout.targets(fields):
+        if not (targets := self.layout.targets(fields)):
+            self.ledger.count("photo", "left out, with no box", where)
+        for box, phrases in targets:
+            if phrases == []:
+                self.ledger.count("object", "left out, with no phrase", where)
             for phrase in [phrases] if isinstance(phrases, str) else phrases:
                 yield Row(photo, phrase, as_numbers(box), where)
 

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..boxes import as_numbers, bounding_box, ellipse_corners, rotated
 from ..catalogue import custom
@@ -24,14 +26,20 @@ GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "points", "item_i
 NAMING = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels", "choices", "text")
 
 
+class Answer(NamedTuple):
+    """An annotation or a prediction. `about` has its times and its mark as the ground truth."""
+
+    id: Any
+    about: Fields
+    results: list[Fields]
+
+
 @dataclass
 class Task:
-    """Each annotation or prediction is a list of results. The one to use comes last."""
-
     where: str
     data: Fields
-    annotations: list[list[Fields]] = field(default_factory=list)
-    predictions: list[list[Fields]] = field(default_factory=list)
+    annotations: list[Answer] = field(default_factory=list)
+    predictions: list[Answer] = field(default_factory=list)
     was_seen: bool = False  # by a person, who may have skipped it
 
 
@@ -60,14 +68,19 @@ class LabelStudio(SingleFile, Detection):
 
         yield from rows_of_table(self.records, gather)
         self.is_model_labelled = not any(task.was_seen for task in tasks.values())
+        answered = []
         for task in tasks.values():
             answers = task.predictions if self.is_model_labelled else task.annotations
             if not answers:
-                self.note("task", "left out, as skipped or not yet annotated", task.where)
+                self.ledger.warn("task", "left out, as skipped or not yet annotated", task.where)
                 continue
             if len(answers) > 1:
-                self.note("task", "with several answers, of which the last is used", task.where)
-            yield from rows_or_fault(task.where, self._rows, task.data, answers[-1])
+                outcome = "with several answers, of which the ground truth or the newest is used"
+                self.ledger.warn("task", outcome, task.where)
+            rows = rows_or_fault(task.where, self._rows, task.data, _best(answers).results)
+            answered += [(name, task.where) for name in dict.fromkeys(row.image for row in rows)]
+            yield from rows
+        self.note_repeats(answered)
 
     def _rows(self, where: str, data: Fields, results: list[Fields]) -> Iterator[Row]:
         regions: dict[str, Fields] = {}  # a region's shape and its label may be two results
@@ -77,6 +90,8 @@ class LabelStudio(SingleFile, Detection):
                 region |= {
                     k: v + region.get(k, []) if k in NAMING else v for k, v in result.items()
                 }
+            else:
+                self.ledger.count("result", "left out, as it is no region", where)
         photos = _photos(data)
         if not regions:
             yield from (Row.empty_photo(photo, where) for photo in photos)
@@ -86,7 +101,8 @@ class LabelStudio(SingleFile, Detection):
     def _region(self, where: str, region: Fields, photos: list[str]) -> Iterator[Row]:
         size = stated_size(region, "original_width", "original_height")
         if (box := _box(region, size)) is None:
-            self.note("region", "left out, as only rectangles, polygons and ellipses count", where)
+            outcome = "left out, as only rectangles, polygons and ellipses count"
+            self.ledger.warn("region", outcome, where)
             return
         photo = photos[region.get("item_index") or 0]
         for label in dict.fromkeys(next(filter(None, map(region.get, NAMING)), [""])):
@@ -94,18 +110,30 @@ class LabelStudio(SingleFile, Detection):
 
 
 def _full_task(where: str, fields: Fields) -> Task:
-    def results(answer: Fields) -> list[Fields]:
-        return [each | (each.get("value") or {}) for each in answer["result"]]
-
-    def rank(answer: Fields) -> tuple[bool, str]:
-        return bool(answer.get("ground_truth")), str(answer.get("updated_at") or "")
+    def answer(about: Fields) -> Answer:
+        results = [each | (each.get("value") or {}) for each in about["result"]]
+        return Answer(about.get("id"), about, results)
 
     answers = fields.get("annotations") or fields.get("completions") or []
     kept = [each for each in answers if not (each.get("was_cancelled") or each.get("skipped"))]
     # An export gives only the ids of predictions.
     predictions = [each for each in fields.get("predictions") or [] if isinstance(each, dict)]
-    annotations = list(map(results, sorted(kept, key=rank)))
-    return Task(where, fields["data"], annotations, list(map(results, predictions)), bool(answers))
+    annotations = list(map(answer, kept))
+    return Task(where, fields["data"], annotations, list(map(answer, predictions)), bool(answers))
+
+
+def _best(answers: list[Answer]) -> Answer:
+    """The ground truth, or else the newest. Exports list answers in either order."""
+
+    def time(answer: Answer) -> float:
+        text = answer.about.get("updated_at") or answer.about.get("created_at")
+        return datetime.fromisoformat(str(text)).timestamp()
+
+    for key in (lambda answer: parse_number(answer.id), time):  # each sort overrides the last
+        with suppress(ValueError, ArithmeticError, OSError):  # a spreadsheet rewrites times
+            answers = sorted(answers, key=key)
+    truths = [each for each in answers if str(each.about.get("ground_truth")).lower() == "true"]
+    return (truths or answers)[-1]
 
 
 def _add_short(task: Task, fields: Fields) -> None:
@@ -113,7 +141,7 @@ def _add_short(task: Task, fields: Fields) -> None:
     if results or fields.get("annotation_id") or fields.get("annotator"):
         task.was_seen = True
         if str(fields.get("was_cancelled")).lower() != "true":
-            task.annotations.append(results)
+            task.annotations.append(Answer(fields.get("annotation_id"), fields, results))
 
 
 def _short_results(fields: Fields) -> list[Fields]:

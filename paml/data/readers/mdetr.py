@@ -32,7 +32,10 @@ class Mdetr(SingleFile):
         for number, thing in enumerate(self.document["annotations"], 1):
             yield from rows_or_fault(f"{self.path.name}, annotation {number}", assign, thing)
         for key, image in images.entries.items():
-            yield from rows_or_fault(f"{self.path.name}, image {key}", _rows, image, objects[key])
+            where = f"{self.path.name}, image {key}"
+            if not objects[key]:
+                self.ledger.count("caption", "left out, with no box", where)
+            yield from rows_or_fault(where, _rows, image, objects[key])
 
 
 def _rows(where: str, image: dict[str, Any], objects: list[dict[str, Any]]) -> Iterator[Row]:
@@ -55,7 +58,7 @@ def _rows(where: str, image: dict[str, Any], objects: list[dict[str, Any]]) -> I
 def recognise(candidate: Candidate) -> Source | None:
     images = candidate.fields["images"] if is_coco_like(candidate.fields) else []
     if images and isinstance(images[0], dict) and "caption" in images[0]:
-        return Mdetr(candidate.path, candidate.fields)
+        return Mdetr(candidate.path, candidate.document)
     return None
 
 

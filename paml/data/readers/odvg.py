@@ -32,8 +32,12 @@ class Odvg(SingleFile, Detection):
             box = merge(boxes if boxes and isinstance(boxes[0], list) else [boxes])
             yield Row(name, phrase, box, where, size)
 
+        if is_grounding and fields.get("detection"):
+            self.ledger.warn("line", "with both tasks, of which `detection` is left out", where)
         if self.is_exhaustive and not regions:
             yield Row.empty_photo(name, where)
+        elif not regions:
+            self.ledger.count("line", "left out, with no region", where)
         for number, region in enumerate(regions, 1):
             yield from rows_or_fault(f"{where}, region {number}", row, region)
 

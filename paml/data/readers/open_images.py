@@ -36,7 +36,8 @@ class OpenImages(SingleFile, Detection):
     def _row(self, where: str, fields: dict[str, Any]) -> Iterator[Row]:
         fields = {plain(name): value for name, value in fields.items()}
         photo, label = str(fields["imageid"]), str(fields["labelname"])
-        if str(fields.get("confidence")) in ("0", "0.0"):  # a person saw that it is absent
+        if str(fields.get("confidence")) in ("0", "0.0"):
+            self.ledger.count("row", "left out, as it says that its class is absent", where)
             return
         box = check_fractions([parse_number(fields[side]) for side in SIDES])
         if (name := self._names.get(label) if CLASS_ID.fullmatch(label) else label) is None:

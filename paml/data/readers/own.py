@@ -17,7 +17,7 @@ from ..source import MALFORMED, Detection, Row, Source, rows_of_table
 from ..splits import normalise_split, sort_splits, split_in_name
 from .candidate import BOTH_UNITS, Candidate, Reader
 from .captions import caption_row, caption_split
-from .columns import Columns, Renamed, find_box, find_columns, plain, rename
+from .columns import PHRASE, Columns, Renamed, find_box, find_columns, plain, rename
 
 YES = ("true", "yes", "1", "1.0")
 BLANK: tuple[Any, ...] = (None, "", [], "[]")
@@ -45,6 +45,13 @@ class OwnData(Detection):
         except ValueError as error:
             raise PamlError(f"{records.name}: {error}.") from None
         self.is_exhaustive = self.columns.has_classes
+        if self.columns.box:
+            has_named_sides = isinstance(fields[self.columns.box[0]], dict)
+            self.may_be_xywh = self.columns.may_be_xywh and not has_named_sides
+            for name in self._rival_columns(tuple(fields)):
+                self.ledger.count("column", "left out for another; --columns chooses", name)
+        for title in records.left_out:
+            self.ledger.count("sheet", "left out, as hidden or without the columns", title)
 
     def splits(self) -> list[str]:
         if self.columns.split is None:
@@ -63,6 +70,8 @@ class OwnData(Detection):
             if named:
                 return []
             raise ValueError("its split is empty")
+        if split is None and self.subset and self._split(fields, columns) in self._other_splits:
+            self.ledger.warn("row", f"of another split, read as {self.subset} like its file", where)
         if self.unit == "phrase":
             return self._phrase_rows(fields, columns, where)
         cells = [fields[name] for name in (columns.text, *columns.more_captions)]
@@ -84,8 +93,10 @@ class OwnData(Detection):
         is_blank = phrases == [""] and all(fields[name] in BLANK for name in columns.box)
         if self.is_exhaustive and image and is_blank:
             return [Row.empty_photo(image, where)]
+        if _is_set(fields, columns.no_target) and any(fields[n] not in BLANK for n in columns.box):
+            self.ledger.count("row", "marked no_target, whose box is left out", where)
         if columns.rotation and str(fields[columns.rotation] or "").strip("0.,"):
-            self.note("row", "with a rotation, which is not applied in a table", where)
+            self.ledger.warn("row", "with a rotation, which is not applied in a table", where)
         if columns.has_several_boxes and len(phrases) > 1:
             raise ValueError("it has lists of both phrases and boxes; give each phrase its own row")
         boxes = [] if _is_set(fields, columns.no_target) else self._boxes(fields, columns)
@@ -122,6 +133,11 @@ class OwnData(Detection):
             raise ValueError(f"in {what}, {error}") from None
 
     @cached_property
+    def _other_splits(self) -> set[str]:
+        """The splits that the file's name rules out. It may be trainval, or test for testA."""
+        return {name for name in ("train", "val", "test") if name not in (self.subset or "")}
+
+    @cached_property
     def _states_sizes(self) -> bool:
         """A bare `width` and `height` are the photo's, unless they follow the boxes."""
         are_extents = []
@@ -153,6 +169,13 @@ class OwnData(Detection):
         if chosen:
             fields = {new: fields[old] for new, old in rename(tuple(fields), self.renamed).items()}
         return fields, find_columns(tuple(fields), self.unit, chosen)
+
+    def _rival_columns(self, names: tuple[str, ...]) -> list[str]:
+        """The other columns that could be the phrase or the box."""
+        others = tuple(name for name in names if name not in (self.columns.text, *self.columns.box))
+        with suppress(ValueError):  # two of them have one name
+            return [*(name for name in others if plain(name) in PHRASE), *find_box(others)[0]]
+        return []
 
     def _check_renamed(self) -> None:
         used = [*vars(self.columns).values(), *self.columns.box, *(self.columns.size or ())]

@@ -29,6 +29,7 @@ FILES_PROBED = 20
 
 class PerPhoto(Detection):
     suffix: str
+    title: str
 
     def __init__(self, home: Path, paths: dict[str, list[Path]], encoding: str | None) -> None:
         """paths: each split's files, or under "" all of them."""
@@ -39,8 +40,12 @@ class PerPhoto(Detection):
 
     @staticmethod
     @abstractmethod
-    def is_mine(path: Path) -> bool:
+    def resembles(path: Path) -> bool:
         """Whether a file starts as this format does."""
+
+    @classmethod
+    def is_mine(cls, path: Path) -> bool:
+        return cls.resembles(path)
 
     @abstractmethod
     def read(self, where: str, path: Path) -> Iterable[Row]:
@@ -56,8 +61,8 @@ class PerPhoto(Detection):
         return cls(candidate.path.parent, {"": [candidate.path]}, candidate.encoding)
 
     @classmethod
-    def of_folder(cls, candidate: Candidate) -> Self | None:
-        """The files in a folder's splits, or else in the folder, or else in its Annotations/."""
+    def in_folder(cls, candidate: Candidate) -> list[Self]:
+        """The files in a folder's splits, or else in the folder, or else in each Annotations/."""
         home = candidate.path
         inner = [p for p in entries(home, only_folders=True) if p.name.lower() in USUAL_FOLDERS]
 
@@ -68,15 +73,21 @@ class PerPhoto(Detection):
         for root in (home, *inner):
             splits = {split: files(*folders) for split, folders in split_folders(root).items()}
             if paths := {split: each for split, each in splits.items() if each}:
-                return cls(home, paths, candidate.encoding)
-        found = next(filter(None, map(files, [home] if cls.fills(home) else inner)), None)
-        return cls(home, {"": found}, candidate.encoding) if found else None
+                return [cls(home, paths, candidate.encoding)]
+        found = filter(None, map(files, [home] if cls.fills(home) else inner))
+        return [cls(home, {"": each}, candidate.encoding) for each in found]
+
+    @property
+    def example(self) -> Path:
+        return next(filter(self.is_mine, chain(*self.paths.values())))
 
     def splits(self) -> list[str]:
         return sort_splits(filter(None, self.paths))
 
     def objects(self, split: str | None) -> Iterator[Row]:
-        for path in self.paths[split] if split else dict.fromkeys(chain(*self.paths.values())):
+        paths = self.paths[split] if split else dict.fromkeys(chain(*self.paths.values()))
+        self.files += tuple(paths)
+        for path in paths:
             yield from rows_or_fault(name_from(self.home, path), self.read, path)
 
     def photo_name(self, path: Path, stated: str) -> str:

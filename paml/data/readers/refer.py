@@ -35,6 +35,8 @@ class Refer(Source):
         images, things = self._instances()
 
         def read(where: str, ref: dict[str, Any]) -> list[Row]:
+            if not ref["sentences"]:
+                self.ledger.count("object", "left out, with no phrase", where)
             image = images[ref["image_id"]]
             targets = [object_box(things[target]) for target in _targets(ref)]
             box, size = merge(targets) if targets else None, stated_size(image)

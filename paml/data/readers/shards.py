@@ -40,7 +40,7 @@ def open_shards(files: list[Path], folder: Candidate) -> Source:
     source.files += tuple(files)
     source.is_subset = bool(missing)
     for name in missing:
-        source.note("shard", "missing", name)
+        source.ledger.warn("shard", "missing", name)
     return source
 
 

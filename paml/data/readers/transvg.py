@@ -24,7 +24,7 @@ class TransVg(SingleFile):
         elif named is REFERIT or str(entries[0][1]).startswith(f"{Path(photo).stem}_"):
             identity = REFERIT  # its masks are named after their photos: 9739.jpg, 9739_7.pth
         else:
-            identity, self.is_own_data = custom(path.name), True
+            identity, self.is_own_data, self.may_be_xywh = custom(path.name), True, True
         super().__init__(path, identity)
 
     def rows(self, split: str | None) -> Iterator[Row]:

@@ -1,6 +1,10 @@
-"""Pascal VOC: an XML file for each photo, and perhaps lists of the splits in ImageSets/."""
+"""Pascal VOC: an XML file for each photo, and perhaps lists of the splits in ImageSets/.
+
+The XML of the first LabelMe, which CVAT exports too, differs only in its sizes and shapes.
+"""
 
 import math
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -16,12 +20,14 @@ from ..splits import sort_splits, split_of_folder
 from .candidate import Candidate, Reader
 from .per_photo import PerPhoto
 
+ROTATION = re.compile(r"(?:^|,)\s*rotation=([^,]+)")  # among the attributes in LabelMe's XML
+
 
 class Voc(PerPhoto):
-    suffix = ".xml"
+    suffix, title = ".xml", "Pascal VOC"
 
     @staticmethod
-    def is_mine(path: Path) -> bool:
+    def resembles(path: Path) -> bool:
         return root_tag(path) == "annotation"
 
     def splits(self) -> list[str]:
@@ -31,27 +37,46 @@ class Voc(PerPhoto):
         if split and (listed := self._listed.get(split)):
             self.paths[split] = list(dict.fromkeys(filter(None, listed.values())))
             for name in (name for name, path in listed.items() if path is None):
-                self.note("listed photo", "left out, with no XML file", name)
+                self.ledger.warn("listed photo", "left out, with no XML file", name)
             used = {path for each in self._listed.values() for path in each.values()}
-            for path in (path for path in self.paths[""] if path not in used):
-                self.note("XML file", "left out, in no split's list", path.name)
+            self.files += (unlisted := tuple(path for path in self.paths[""] if path not in used))
+            for path in unlisted:
+                self.ledger.warn("XML file", "left out, in no split's list", path.name)
         yield from super().objects(split)
 
     def read(self, where: str, path: Path) -> Iterator[Row]:
         root = read_xml(path, self.encoding)
         if root.tag != "annotation":
-            self.note("XML file", "left out, in another format", where)
+            self.ledger.warn("XML file", "left out, in another format", where)
             return
         name = self.photo_name(path, root.findtext("filename", "").strip())
-        photo = Row.empty_photo(name, where)._replace(size=size_in(root.find("size")))
-        # An object's `part`s, such as its head, are no objects of their own.
+        size = size_in(root.find("size")) or size_in(root.find("imagesize"), "ncols", "nrows")
+        photo = Row.empty_photo(name, where)._replace(size=size)
         things = [*root.iterfind("object"), *root.iterfind("objects/object")]
-        if not things:
-            if root.find(".//bndbox") is not None:
-                raise ValueError("it has boxes outside <object>")
-            yield photo
-        for number, thing in enumerate(things, 1):
-            yield from rows_or_fault(f"{where}, object {number}", _object, thing, photo)
+        if len(root.findall(".//bndbox")) > sum(len(each.findall(".//bndbox")) for each in things):
+            yield Row.bad(where, "it has boxes outside <object>")
+            if not things:
+                return
+        rows = [
+            row
+            for number, thing in enumerate(things, 1)
+            for row in rows_or_fault(f"{where}, object {number}", self._object, thing, photo)
+        ]
+        yield from self.join_pieces(rows) if rows else [photo]
+
+    def _object(self, where: str, thing: Element, photo: Row) -> Iterator[Row]:
+        if thing.findtext("deleted", "").strip() == "1":
+            self.ledger.count("object", "left out, as deleted", where)
+            return
+        if len(thing.findall("bndbox")) > 1:
+            raise ValueError("it has several boxes; give each an <object> of its own")
+        for _ in thing.iterfind("./*//bndbox"):
+            self.ledger.count("part", "of an object, such as its head, left out", where)
+        group = thing.findtext("parts/ispartof", "").strip()
+        if not group and thing.findtext("parts/hasparts", "").strip():
+            group = thing.findtext("id", "").strip()
+        row = Row(photo.image, thing.findtext("name", ""), _box(thing), where, photo.size)
+        yield row._replace(group=group or None)
 
     @cached_property
     def _listed(self) -> dict[str, dict[str, Path | None]]:
@@ -70,6 +95,8 @@ class Voc(PerPhoto):
                 listed = {line: _look_up(line, by_name) for line in lines}
                 if any(listed.values()):
                     found[split] = listed
+                else:
+                    self.ledger.count("split", "left out, as its photos have no XML files", split)
         return found
 
 
@@ -79,11 +106,6 @@ def _look_up(line: str, by_name: dict[str, Path]) -> Path | None:
     return next((by_name[each] for each in names if each in by_name), None)
 
 
-def _object(where: str, thing: Element, photo: Row) -> Iterator[Row]:
-    if thing.findtext("deleted", "").strip() != "1":
-        yield Row(photo.image, thing.findtext("name", ""), _box(thing), where, photo.size)
-
-
 def _box(thing: Element) -> list[float]:
     if (sides := thing.find("bndbox")) is not None:
         cvats = thing.findtext("attributes/attribute[name='rotation']/value") or 0
@@ -91,8 +113,13 @@ def _box(thing: Element) -> list[float]:
     if (sides := thing.find("robndbox")) is not None:
         *box, angle = numbers_in(sides, "cx", "cy", "w", "h", "angle")
         return rotated(centred_corners(box), math.degrees(angle))
-    if points := thing.findall("polygon/pt"):  # of the first LabelMe, on the web
-        return bounding_box(numbers_in(point, "x", "y") for point in points)
+    if (sides := thing.find("segm/box")) is not None:  # around a mask
+        return numbers_in(sides, "xmin", "ymin", "xmax", "ymax")
+    if points := thing.findall("polygon/pt"):
+        box = bounding_box(numbers_in(point, "x", "y") for point in points)
+        turn = ROTATION.search(thing.findtext("attributes", ""))
+        is_turned = turn and thing.findtext("type", "").strip() == "bounding_box"
+        return rotated(box, parse_number(turn[1])) if turn and is_turned else box
     raise KeyError("bndbox")
 
 

@@ -1,12 +1,14 @@
 """YOLO: a text file for each photo, with a class number and fractions on each line."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
 from ...core.errors import PamlError
-from ..boxes import bounding_box, centred_corners, check_fractions
 from ..catalogue import custom
 from ..filetypes.numbers import parse_number
 from ..filetypes.text import TextFile
@@ -14,6 +16,7 @@ from ..layout import PHOTO_SUFFIXES, export_name, files_below, name_from
 from ..source import Detection, Row, Source, rows_or_fault
 from ..splits import sort_splits
 from .candidate import Candidate, Reader
+from .class_lists import ONLY_NUMBERS, listed_names, name_list_in
 from .yolo_layout import (
     YAML,
     Manifest,
@@ -23,23 +26,26 @@ from .yolo_layout import (
     is_label_file,
     label_file,
     labels_of,
-    listed_names,
     listed_photos,
-    name_list_in,
 )
+from .yolo_rows import Shape, are_tracked, may_have_id, read_shape, surely_has_id
 
 
 class Yolo(Detection):
     box_format = "xyxy-fraction"
 
-    def __init__(
-        self, manifest: Manifest, places: dict[str, list[Path]], encoding: str | None
-    ) -> None:
-        """places: each split's photo folders and lists of photos, or under "" those of all."""
-        self.manifest, self.places, self.encoding = manifest, places, encoding
-        self.home, self.identity = manifest.home, custom(export_name(manifest.home))
+    def __init__(self, manifest: Manifest, candidate: Candidate) -> None:
+        self.manifest, self.encoding = manifest, candidate.encoding
+        self.home = self.top_folder = manifest.home
+        self.identity = custom(export_name(manifest.home))
         self.declared = list(manifest.names.values())
-        known = [place for each in places.values() for place in each]
+        self.places: dict[str, list[Path]] = {}  # each split's photo folders and lists of photos
+        for split, places in find_places(manifest, candidate, self.ledger).items():
+            if any(has_labels(place, self.home, self.encoding) for place in places):
+                self.places[split] = places
+            else:
+                self.ledger.count("split", "left out, with no labels", split)
+        known = [place for each in self.places.values() for place in each]
         self.files = (manifest.path, *known, *map(labels_of, known))
         if manifest.settings.get("model_labelled") == "true":
             version = manifest.text("format_version")
@@ -53,27 +59,75 @@ class Yolo(Detection):
         pairs = {photo: labels for each in places for photo, labels in self._pairs(each).items()}
         folders = {labels.parent for labels in pairs.values() if labels}
         manifests = {folder: self._manifest_of(folder) for folder in folders}
-        self.files += tuple(folders)
+        uses = Counter(filter(None, pairs.values()))
+        self.files += (*folders, *uses)
+        self._note_names(manifests.values())
+        for labels in (labels for labels, count in uses.items() if count > 1):
+            self.ledger.warn("label file", "used for several photos", name_from(self.home, labels))
+        is_tracked = cache(partial(are_tracked, self._values(uses)))  # which few splits need
         for photo, labels in sorted(pairs.items()):
             name = name_from(self.home, photo)
             if not labels:
-                self.note("photo", "with no label file, taken to show no object", name)
+                self.ledger.warn("photo", "with no label file, taken to show no object", name)
                 yield Row.empty_photo(name, name)
                 continue
-            text, where = TextFile(labels, self.encoding).read(), name_from(self.home, labels)
-            lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if _fields(line)]
-            if not lines:
+            where, manifest = name_from(self.home, labels), manifests[labels.parent]
+            if not (lines := self._lines(labels)):
                 yield Row.empty_photo(name, where)
-            for number, line in lines:
-                yield from rows_or_fault(
-                    f"{where}, line {number}", _row, manifests[labels.parent], name, line
-                )
+            for number, fields in lines:
+                place = f"{where}, line {number}"
+                yield from rows_or_fault(place, self._row, manifest, name, fields, is_tracked)
+
+    def _row(
+        self,
+        where: str,
+        manifest: Manifest,
+        photo: str,
+        fields: list[str],
+        is_tracked: Callable[[], bool],
+    ) -> Iterator[Row]:
+        number, *values = map(parse_number, fields)
+        if number not in manifest.names:
+            raise ValueError(f"{manifest.path.name} has no class {number:g}")
+        if not (name := manifest.names[int(number)]):
+            raise PamlError(
+                f"{manifest.path.name}: class {number:g} is empty, but {where} uses it. "
+                "Name it, or remove the empty line if it shifts the classes below."
+            )
+        has_id = surely_has_id(values) or (may_have_id(values) and is_tracked())
+        shape, box = read_shape(values, "kpt_shape" in manifest.settings, has_id)
+        if shape is not Shape.BOX:
+            self.ledger.count("row", f"read as {shape.value}", where)
+        yield Row(photo, name, box, where)
+
+    def _lines(self, labels: Path) -> list[tuple[int, list[str]]]:
+        lines = map(_fields, TextFile(labels, self.encoding).read().split("\n"))
+        return [(number, fields) for number, fields in enumerate(lines, 1) if fields]
+
+    def _values(self, files: Iterable[Path]) -> Iterator[tuple[list[float], str]]:
+        for _, fields in chain.from_iterable(map(self._lines, files)):
+            with suppress(ValueError):  # `_row` names it
+                yield list(map(parse_number, fields[1:])), fields[-1]
 
     def _manifest_of(self, folder: Path) -> Manifest:
         """LabelImg keeps a classes.txt in each folder, and their orders can differ."""
-        if self.manifest.path.suffix.lower() in YAML or not (path := name_list_in(folder)):
-            return self.manifest
-        return Manifest(path, self.home, listed_names(path, self.encoding))
+        own, is_yaml = self.manifest, self.manifest.path.suffix.lower() in YAML
+        if not (path := name_list_in(folder, self.encoding, own.path.name)) or path == own.path:
+            return own
+        names = listed_names(path, self.encoding)
+        if not is_yaml or own.is_numbered:
+            return Manifest(path, self.home, names, own.settings)
+        if any(own.names.get(number, name) != name for number, name in names.items()):
+            outcome = f"left out, which differs from {own.path.name}"
+            self.ledger.warn("class list", outcome, name_from(self.home, path))
+        return own
+
+    def _note_names(self, manifests: Iterable[Manifest]) -> None:
+        for path, manifest in {each.path: each for each in manifests}.items():
+            if manifest.is_numbered:
+                self.ledger.warn("file", ONLY_NUMBERS, path.name)
+            for name in (name for name in manifest.names.values() if name.startswith("# ")):
+                self.ledger.warn("line", "read as a class, not a comment", f"{path.name}: {name}")
 
     def _pairs(self, place: Path) -> dict[Path, Path | None]:
         """Each photo's label file. Labels with no photo name one without a suffix."""
@@ -82,26 +136,12 @@ class Yolo(Detection):
         photos = listed if is_list else files_below(place, PHOTO_SUFFIXES)
         pairs = {photo: label_file(photo) for photo in photos}
         taken = {os.path.normcase(labels).lower() for labels in pairs.values() if labels}
-        orphans = {}
+        orphans: dict[Path, Path | None] = {}
         for folder in () if is_list else dict.fromkeys([labels_of(place), place]):
             for labels in files_below(folder, [".txt"]):
                 if os.path.normcase(labels).lower() not in taken and is_label_file(labels):
                     orphans[place / labels.relative_to(folder).with_suffix("")] = labels
-        # Beside labels that have no photo, a photo with no labels may only have been renamed.
-        return {photo: labels for photo, labels in pairs.items() if labels or not orphans} | orphans
-
-
-def _row(where: str, manifest: Manifest, photo: str, line: str) -> Iterator[Row]:
-    number, *values = (parse_number(field) for field in _fields(line))
-    if number not in manifest.names:
-        raise ValueError(f"{manifest.path.name} has no class {number:g}")
-    if len(values) < 4:
-        raise ValueError(f"the box should have 4 numbers, but has {len(values)}")
-    if len(values) < 6 or "kpt_shape" in manifest.settings or _are_keypoints(values[4:]):
-        box = centred_corners(values[:4])
-    else:  # a polygon or an oriented box, and perhaps a confidence
-        box = bounding_box(zip(values[::2], values[1::2], strict=False))
-    yield Row(photo, manifest.names[int(number)], check_fractions(box), where)
+        return pairs | orphans
 
 
 def _fields(line: str) -> list[str]:
@@ -109,14 +149,7 @@ def _fields(line: str) -> list[str]:
     return fields[0].split(",") if len(fields) == 1 else [each.rstrip(",") for each in fields]
 
 
-def _are_keypoints(values: list[float]) -> bool:
-    """Each has a visibility of 0, 1 or 2 after it, and no polygon has a 2."""
-    flags = set(values[2::3])
-    is_no_polygon = 2 in flags or not any(values) or len(values) % 2 == 1
-    return len(values) % 3 == 0 and flags <= {0, 1, 2} and is_no_polygon
-
-
-def recognise(candidate: Candidate) -> Source | None:
+def open_yolo(candidate: Candidate) -> Yolo | None:
     try:
         manifest = find_manifest(candidate)
     except PamlError:
@@ -125,19 +158,19 @@ def recognise(candidate: Candidate) -> Source | None:
         return None  # the YAML is another program's
     if not manifest:
         return None
-    places = {
-        split: each
-        for split, each in find_places(manifest, candidate).items()
-        if any(has_labels(place, manifest.home, candidate.encoding) for place in each)
-    }
-    if places:
-        return Yolo(manifest, places, candidate.encoding)
+    if (source := Yolo(manifest, candidate)).places:
+        return source
     if candidate.is_file:
         raise PamlError(
             f"{manifest.path.name}: found no YOLO label files for it. "
             f"Put them in {manifest.home / 'labels'}, or correct its paths."
         )
     return None
+
+
+def recognise(candidate: Candidate) -> Source | None:
+    """A folder is left to `folders`, since it may hold other exports too."""
+    return open_yolo(candidate) if candidate.is_file else None
 
 
 READER = Reader(recognise)

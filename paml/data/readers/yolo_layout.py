@@ -1,12 +1,11 @@
 """Where a YOLO export keeps its class names, its splits and its label files."""
 
-import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
-from pathlib import Path
+from itertools import chain, islice, product
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ...core.errors import PamlError
@@ -14,14 +13,15 @@ from .. import limits
 from ..filetypes.text import TextFile, ascii_head
 from ..filetypes.yaml_values import read_yaml
 from ..layout import PHOTO_SUFFIXES, entries, files_below, files_in, split_folders
+from ..ledger import Ledger
 from ..source import reading
 from ..splits import split_in_name, split_of_folder
 from .candidate import Candidate
-
-logger = logging.getLogger(__name__)
+from .class_lists import NAME_LISTS, is_name_list, listed_names, name_list_in, names_photos
 
 YAML = (".yaml", ".yml")
-NAME_LISTS = ("classes.txt", "_darknet.labels", "labels.txt", "labelmap.txt", "names.txt")
+USUAL_STEMS = ("data", "dataset")
+NAMES_CLASSES = re.compile(rb"names|\bnc\b")
 LABEL_LINE = re.compile(rb"\s*\d+(\.0*)?([ \t,;]+[-+]?[\d.][\d.eE+-]*+){4}")
 SETTING = re.compile(r"^[ \t]*+(\w++)[ \t]*+=[ \t]*+(.*\S)", re.MULTILINE)  # in Darknet's obj.data
 
@@ -34,6 +34,7 @@ class Manifest:
     home: Path
     names: dict[int, str]
     settings: dict[str, Any] = field(default_factory=dict)
+    is_numbered: bool = False  # it only counts the classes
 
     def text(self, key: str) -> str:
         return value if isinstance(value := self.settings.get(key), str) else ""
@@ -45,9 +46,11 @@ def find_manifest(candidate: Candidate) -> Manifest | None:
         if path.suffix.lower() in YAML:
             if manifest := _from_yaml(path, candidate):
                 return manifest
-            raise PamlError(f"{path.name}: it has no `names`, which YOLO's data.yaml needs.")
+            raise PamlError(
+                f"{path.name}: it has neither `names` nor `nc`, as YOLO's data.yaml has."
+            )
         is_darknet = path.suffix in (".names", ".data") or path.name in NAME_LISTS
-        return _in_folder(path.parent, candidate) if is_darknet and _is_text_list(path) else None
+        return _in_folder(path.parent, candidate) if is_darknet and is_name_list(path) else None
     if not candidate.is_folder:
         return None
     is_part = path.name.lower() in ("images", "labels") or _split_of(path)
@@ -55,21 +58,19 @@ def find_manifest(candidate: Candidate) -> Manifest | None:
     return next(filter(None, (_in_folder(home, candidate) for home in homes)), None)
 
 
-def find_places(manifest: Manifest, candidate: Candidate) -> dict[str, list[Path]]:
+def find_places(manifest: Manifest, candidate: Candidate, ledger: Ledger) -> dict[str, list[Path]]:
     """The photo folders or lists of each split. With no splits, they are under ""."""
     home, path = manifest.home, candidate.path
     if candidate.is_folder and path != home:  # a part of the export
         split = _split_of(path) or _split_of(path.parent)
         return {split: [_photos_in(path)]} if split else _on_disk(path.parent, path)
-    found = {split: places for split, places in _on_disk(home, home).items() if split}
-    stated = _stated(manifest, candidate)
-    # Trainers insist on a val, so exports without one repeat their train.
-    train = stated.get("train")
-    stated = {split: each for split, each in stated.items() if split == "train" or each != train}
+    stated = _stated(manifest, candidate, ledger)
     claimed = [place for places in stated.values() for place in places]
-    for split, places in found.items():
-        if not any(a.is_relative_to(b) or b.is_relative_to(a) for a in places for b in claimed):
-            stated.setdefault(split, places)
+    for root in _roots(manifest, claimed):
+        for split, places in _on_disk(root, root).items():
+            pairs = product(places, claimed)
+            if split and not any(a.is_relative_to(b) or b.is_relative_to(a) for a, b in pairs):
+                stated.setdefault(split, places)
     return stated or _on_disk(home, home)
 
 
@@ -92,22 +93,13 @@ def label_file(photo: Path) -> Path | None:
 
 def listed_photos(path: Path, home: Path, encoding: str | None) -> Iterator[Path]:
     """The photos in a list such as train.txt, whose paths may be another machine's."""
-    for line in _lines(path, encoding):
+    lines = TextFile(path, encoding).read().split("\n")
+    for line in (line.strip("\ufeff\x1a").strip() for line in lines):
+        if not line or line.startswith("# "):
+            continue
         stated = Path(os.path.normpath(path.parent / line.replace("\\", "/")))
         tried = [*(root / tail for tail in _tails(line) for root in (path.parent, home)), stated]
         yield next(chain(filter(os.path.isfile, tried), filter(label_file, tried)), stated)
-
-
-def name_list_in(folder: Path) -> Path | None:
-    lists = [*files_in(folder, [".names"]), *(folder / name for name in NAME_LISTS)]
-    return next(filter(_is_text_list, lists), None)
-
-
-def listed_names(path: Path, encoding: str | None) -> dict[int, str]:
-    """The classes in a file that has one on each line, perhaps after its number."""
-    lines = _lines(path, encoding)
-    numbered = [re.fullmatch(rf"{n}[:\s,]\s*(.+)", line) for n, line in enumerate(lines)]
-    return dict(enumerate([each[1] for each in numbered if each] if all(numbered) else lines))
 
 
 def is_label_file(path: Path) -> bool:
@@ -122,26 +114,32 @@ def has_labels(place: Path, home: Path, encoding: str | None) -> bool:
 
 
 def _in_folder(home: Path, candidate: Candidate) -> Manifest | None:
-    usual = [path for path in files_in(home, YAML) if path.stem.lower() in ("data", "dataset")]
-    others = (
-        path for path in filter(_is_small, files_in(home, YAML)) if b"names" in path.read_bytes()
-    )
+    """data.yaml comes first, unless it has no names, or the user chose a list with others."""
+    usual = [path for path in files_in(home, YAML) if path.stem.lower() in USUAL_STEMS]
+    small = filter(_is_small, files_in(home, YAML))
+    others = (path for path in small if NAMES_CLASSES.search(path.read_bytes()))
     found = [each for path in usual or others if (each := _from_yaml(path, candidate))]
     if len(found) > 1:
         names = ", ".join(each.path.name for each in found)
         raise PamlError(f"{home}: it holds several YOLO data files ({names}). Name one.")
-    if found:
-        return found[0]
+    if not found:
+        return _from_list(home, candidate)
+    if candidate.is_file and candidate.path.suffix != ".data":
+        names_there = listed_names(candidate.path, candidate.encoding)
+        return Manifest(candidate.path, home, names_there, found[0].settings)
+    return found[0]
+
+
+def _from_list(home: Path, candidate: Candidate) -> Manifest | None:
     inner = [home / "labels", home / "images", home / "data"]
     splits = (p for root in (home, inner[0]) for each in split_folders(root).values() for p in each)
     for folder in (home, *inner, *splits):
-        if path := name_list_in(folder):
-            data = [
-                TextFile(each, candidate.encoding)
-                for each in files_in(folder, [".data"])
-                if _is_small(each)
-            ]
-            settings = dict(SETTING.findall(data[0].read())) if len(data) == 1 else {}
+        data = list(filter(_is_small, files_in(folder, [".data"])))
+        text = TextFile(data[0], candidate.encoding).read() if len(data) == 1 else ""
+        settings = dict(SETTING.findall(text))
+        is_chosen = candidate.is_file and candidate.path.suffix != ".data"
+        preferred = candidate.path.name if is_chosen else settings.get("names", "")
+        if path := name_list_in(folder, candidate.encoding, PureWindowsPath(preferred).name):
             root = folder if folder.name == "data" else home
             return Manifest(path, root, listed_names(path, candidate.encoding), settings)
     return None
@@ -149,9 +147,12 @@ def _in_folder(home: Path, candidate: Candidate) -> Manifest | None:
 
 def _from_yaml(path: Path, candidate: Candidate) -> Manifest | None:
     settings = read_yaml(TextFile(path, candidate.encoding))
-    if not isinstance(settings, dict) or "names" not in settings:
+    if not isinstance(settings, dict):
         return None
-    names = settings["names"]
+    if not (names := settings.get("names")):
+        # A model's YAML has an `nc` too.
+        is_data = path.stem.lower() in USUAL_STEMS or any(map(split_of_folder, settings))
+        return _without_names(path, settings, candidate) if is_data and "nc" in settings else None
     with reading(f"{path.name}, names"):
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         numbered = {int(number): name for number, name in pairs}
@@ -162,24 +163,23 @@ def _from_yaml(path: Path, candidate: Candidate) -> Manifest | None:
     return Manifest(path, path.parent, numbered, settings)
 
 
+def _without_names(path: Path, settings: dict[str, Any], candidate: Candidate) -> Manifest:
+    """The names in a list beside it, or else those that Ultralytics makes up."""
+    with reading(f"{path.name}, nc"):
+        if not 0 < (count := int(settings["nc"])) <= limits.UNNAMED_CLASSES:
+            raise ValueError(f"it should be from 1 to {limits.UNNAMED_CLASSES:,}")
+        if not (beside := name_list_in(path.parent, candidate.encoding)):
+            names = {number: f"class_{number}" for number in range(count)}
+        elif len(names := listed_names(beside, candidate.encoding)) != count:
+            raise ValueError(f"it is {count}, but {beside.name} has {len(names)} classes")
+    return Manifest(path, path.parent, names, settings, is_numbered=not beside)
+
+
 def _is_small(path: Path) -> bool:
     return path.is_file() and path.stat().st_size <= limits.YAML
 
 
-def _is_text_list(path: Path) -> bool:
-    """A table of annotations may be called labels.txt too, but it names photos."""
-    head = ascii_head(path).lower()
-    return path.is_file() and not any(suffix.encode() in head for suffix in PHOTO_SUFFIXES)
-
-
-def _lines(path: Path, encoding: str | None) -> list[str]:
-    lines = (
-        line.strip("\ufeff\x1a").strip() for line in TextFile(path, encoding).read().split("\n")
-    )
-    return [line for line in lines if line and not line.startswith("# ")]
-
-
-def _stated(manifest: Manifest, candidate: Candidate) -> dict[str, list[Path]]:
+def _stated(manifest: Manifest, candidate: Candidate, ledger: Ledger) -> dict[str, list[Path]]:
     places: dict[str, list[Path]] = {}
     for key, value in manifest.settings.items():
         split = split_of_folder(key)
@@ -188,9 +188,26 @@ def _stated(manifest: Manifest, candidate: Candidate) -> dict[str, list[Path]]:
                 continue
             if place := _locate(entry, manifest, candidate.is_file):
                 places.setdefault(split or "", []).append(place)
-            elif isinstance(value, list):  # one path that is gone is only a split that is not here
-                logger.warning("%s: %s was not found, and is left out.", manifest.path.name, entry)
+            else:  # a split that is not here is usual, but a part of one is not
+                note = ledger.warn if isinstance(value, list) else ledger.count
+                note("path", f"in {manifest.path.name} not found", f"{key}: {entry}")
+    # Trainers insist on a val, so exports without one repeat their train.
+    train = places.get("train")
+    for split in [split for split, each in places.items() if split != "train" and each == train]:
+        ledger.count("path", f"in {manifest.path.name} left out, as it repeats train", split)
+        del places[split]
     return places
+
+
+def _roots(manifest: Manifest, stated: Iterable[Path]) -> list[Path]:
+    """Where splits may be that the manifest does not name: beside those that it does."""
+    roots = [manifest.home]
+    for place in stated:
+        named = [path for path in (place, place.parent) if split_of_folder(path.stem)]
+        roots += [path.parent for path in named if path != manifest.home]
+    if (inner := _locate(".", manifest, False)) and inner.is_relative_to(manifest.home):
+        roots.append(inner)
+    return list(dict.fromkeys(roots))
 
 
 def _locate(entry: str, manifest: Manifest, was_named: bool) -> Path | None:
@@ -217,7 +234,7 @@ def _on_disk(home: Path, whole: Path) -> dict[str, list[Path]]:
         for name, folders in split_folders(root).items():
             places.setdefault(name, list(map(_photos_in, folders)))
     for path in files_in(home, [".txt"]):
-        if (split := split_of_folder(path.stem)) and path.is_file() and not _is_text_list(path):
+        if (split := split_of_folder(path.stem)) and names_photos(path):
             places.setdefault(split, [path])
     for path in entries(home, only_folders=True):
         if split := _split_of(path):
