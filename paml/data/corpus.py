@@ -60,7 +60,7 @@ class Corpus:
     unit: what a row holds, and so the column with its text: phrase or caption.
     classes: in detection data, the phrases of which every instance has a row.
     cut_from: the corpus that was split to give this one.
-    background: for training a detector, the rows of crowds and of photos with no object.
+    background: in detection data, the rows of crowds and of photos with no object.
     files: the annotation files and folders that were read, and the photos that gave no row.
     root: the folder whose files all belong to the data, if there is one.
     file_name: what its file is called, where `name` is its folder's. Older records have this one.

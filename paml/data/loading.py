@@ -109,11 +109,18 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
     sound[list(checked.faults)] = False
     kept, annotated = sound & ~table.is_background, int((~table.is_background).sum())
     background = _sound_background(table, photos, checked.faults, sound, source.ledger)
+    if source.classes:  # two names may have led to one photo
+        named = np.unique(table.photo_index[kept]).tolist()
+        source.note_repeats((photos.paths[i], repr(table.photo_names[i])) for i in named)
 
     bad = sorted(row for row in checked.faults if not table.is_background[row])
-    bad_rows = [f"{table.sources[row]}: {checked.faults[row]}" for row in bad]
-    clamped = [table.sources[row] for row in np.flatnonzero(checked.overhanging & kept)]
-    lines = map(tuple, (photos.missing, photos.unreadable, bad_rows, clamped))
+    findings = Findings(
+        missing_photos=tuple(photos.missing),
+        unreadable_photos=tuple(photos.unreadable),
+        bad_rows=tuple(f"{table.sources[row]}: {checked.faults[row]}" for row in bad),
+        clamped_rows=tuple(table.sources[r] for r in np.flatnonzero(checked.overhanging & kept)),
+        notes=source.ledger.notes,
+    )
     unsound = filter(None, (photos.paths[i] for i in np.unique(table.photo_index[~sound]).tolist()))
     files = dict.fromkeys([*whole.files, *source.files, *map(Path, unsound)])
     identity, name = _unless_too_large(identity, split, annotated), None
@@ -129,7 +136,7 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
         terms=identity.terms,
         published=identity.phrases.get(split or ""),
         cut_from_subset=source.is_subset,
-        findings=replace(Findings(*lines), notes=source.ledger.notes),
+        findings=findings,
         unit=source.unit,
         classes=source.classes,
         file_name=identity.name + mark,
@@ -137,7 +144,7 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
         files=tuple(filter(Path.exists, files)),
         root=whole.top_folder,
     )
-    if bad_rows and not (options.skip_bad_rows and kept.any()):
+    if bad and not (options.skip_bad_rows and kept.any()):
         advice = _advice(table, bad[0], sizes, box_format)
         raise BadRowsError(corpus, advice if source.is_own_data else "")
     return corpus
@@ -267,8 +274,8 @@ def _arrow_table(table: Table, photos: Photos, boxes_xyxy: Floats, kept: Mask) -
 def _upright_members(table: Table) -> list[list[float] | None]:
     members = list(table.members)
     for row in np.flatnonzero(table.orientations > 1).tolist():
-        if members[row]:
-            boxes, turns = np.reshape(members[row], (-1, 4)), table.orientations[[row]]
+        if own := members[row]:
+            boxes, turns = np.array(own).reshape(-1, 4), table.orientations[[row]]
             members[row] = turn_upright(boxes, np.ones((1, 2)), turns).ravel().tolist()
     return members
 

@@ -111,6 +111,15 @@ class Source(ABC):
         """Detection data also holds crowds, and photos with no object."""
         return self.rows(split)
 
+    def note_repeats(self, entries: Iterable[tuple[str, str]]) -> None:
+        """entries: each photo's name and place, in a format that should list a photo once."""
+        first: dict[str, str] = {}
+        for name, where in entries:
+            if name and name in first:
+                places = f"{name}: {first[name]} and {where}"
+                self.ledger.warn("photo", "listed again, with the boxes of both entries", places)
+            first.setdefault(name, where)
+
     def note_model_labels(self, version: object) -> None:
         """The file says that `paml label` wrote it, in this version of its format."""
         self.is_model_labelled = True
@@ -158,15 +167,6 @@ class Detection(Source):
                 self.ledger.count("shape", "joined to another of its group", other.source)
             boxes = [row.box for row in (first, *others) if row.box]
             yield first._replace(box=merge(boxes)) if others else first
-
-    def note_repeats(self, entries: Iterable[tuple[str, str]]) -> None:
-        """entries: each photo's name and place, in a format that should list a photo once."""
-        first: dict[str, str] = {}
-        for name, where in entries:
-            if name and name in first:
-                places = f"{name}, in {first[name]} and {where}"
-                self.ledger.warn("photo", "listed again, with the boxes of both entries", places)
-            first.setdefault(name, where)
 
     def _set_classes(self, boxed: set[str]) -> None:
         # A class with no box may be none at all: Roboflow lists one above all others.

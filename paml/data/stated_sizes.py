@@ -75,6 +75,6 @@ def _orientations(table: Table, photos: Photos, rows: Mask) -> NDArray[np.int8]:
     found = np.ones(len(photos.paths), np.int8)
     for index in np.unique(table.photo_index[rows]).tolist():
         with warnings.catch_warnings(action="ignore"), Image.open(photos.paths[index]) as image:
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         found[index] = orientation if orientation in range(1, 9) else 1
     return found[table.photo_index]

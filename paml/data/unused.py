@@ -28,7 +28,7 @@ def find_unused(corpora: Sequence[Corpus], options: ReadOptions) -> tuple[Note, 
 
     def count_photo(name: str) -> None:
         named = [split for folder in Path(name).parent.parts if (split := split_of_folder(folder))]
-        is_lost = named and named[-1] not in splits
+        is_lost = named and None not in splits and named[-1] not in splits
         cause = f"as no annotations of the split {named[-1]} were read" if is_lost else None
         ledger.count("photo", f"left out, {cause or 'with no usable annotation'}", name)
 

@@ -92,6 +92,7 @@ NOTED = {
     "1 line left out, with no region": lines(GROUNDED, GROUNDED | {"grounding": {"regions": []}}),
     "1 caption left out, with no box": {"a.json": {"images": CAPTIONS, "annotations": [SPAN]}},
     "1 photo listed again": {"a.json": [TASK, TASK]},
+    "1 photo listed again, with": {"a.csv": TABLE.replace("phrase", "class") + "./a.jpg,b,1 1 9 9"},
     "1 column left out": {"a.csv": "image,text,label,box\na.jpg,blurred,dog,20 10 100 60"},
     "1 row marked no_target": {"a.csv": "image,text,box,no_target\na.jpg,dog,20 10 100 60,true"},
     "1 row read as a polygon": {"classes.txt": "dog", "a.txt": "0 0.1 0.1 0.5 0.3 0.2 0.6"},
@@ -152,3 +153,20 @@ def test_two_exports_in_folders_of_their_own(tmp_path, name, inner):
     with pytest.raises(PamlError, match=f"(?=.*labels/a.xml)(?=.*{inner}/{MARKS[name]})"):
         read(tmp_path)
     assert sorted(read(tmp_path / "labels")) == sorted(ROWS)
+
+
+BACKUP = exports.labelme_file("../a.jpg", [{"label": "dog", "points": [DOG[:2], DOG[2:]]}])
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "content"),
+    [
+        ("yolo", "labels/a.txt", "images/a.txt", LABEL),
+        ("voc", "a.xml", "Annotations/a.xml", voc("")["a.xml"]),
+        ("labelme", "a.json", "backup/a.json", BACKUP),
+    ],
+)
+def test_two_files_for_one_photo_are_both_named(tmp_path, name, first, second, content):
+    write(write_export(tmp_path, name) / second, content)
+    with pytest.raises(PamlError, match=f"(?=.* {first})(?=.*{second})"):
+        read(tmp_path)

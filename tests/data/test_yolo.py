@@ -51,6 +51,12 @@ def test_a_split_on_disk_under_another_machines_path(tmp_path, photos, val):
     assert read(tmp_path, "val") == [("val.png", "dog", DOG)]
 
 
+def test_a_listed_split_with_no_box_is_no_split(folder):
+    files = {"data.yaml": "names: [dog]\ntrain: train.txt\nval: val.txt", "a.txt": f"0 {PLACE}"}
+    write_files(folder, files | {"b.txt": "", "train.txt": "./a.jpg", "val.txt": "./b.jpg"})
+    assert list_splits(folder) == ["train"]
+
+
 def classes_of(folder, files, numbers=(0, 1), given=""):
     write_files(folder, files | {"a.txt": "".join(f"{number} {PLACE}\n" for number in numbers)})
     return [phrase for _, phrase, _ in read(folder / given)]

@@ -74,12 +74,16 @@ class PerPhoto(Detection):
             splits = {split: files(*folders) for split, folders in split_folders(root).items()}
             if paths := {split: each for split, each in splits.items() if each}:
                 return [cls(home, paths, candidate.encoding)]
-        found = filter(None, map(files, [home] if cls.fills(home) else inner))
-        return [cls(home, {"": each}, candidate.encoding) for each in found]
+        found = list(filter(None, map(files, inner)))
+        if cls.fills(home):  # then the others are part of it, unless they have the same names
+            stems = {path.stem for path in files_in(home, [cls.suffix])}
+            found = [files(home), *(each for each in found if stems & {p.stem for p in each})]
+        return [cls(home, {"": each}, candidate.encoding) for each in found if each]
 
     @property
     def example(self) -> Path:
-        return next(filter(self.is_mine, chain(*self.paths.values())))
+        nearest = sorted(chain(*self.paths.values()), key=lambda path: len(path.parts))
+        return next(filter(self.is_mine, nearest))
 
     def splits(self) -> list[str]:
         return sort_splits(filter(None, self.paths))
@@ -98,7 +102,8 @@ class PerPhoto(Detection):
         first, second = (named, own) if stem == path.stem else (own, named)
         if stem == path.stem or stem not in self._stems:
             self.second_names[first] = second
-        self.file_of[first] = path
+        if (other := self.file_of.setdefault(first, path)) != path:
+            raise ValueError(f"{name_from(self.home, other)} annotates the same photo")
         return first
 
     def other_names(self, name: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from ...core.errors import PamlError
 from ..catalogue import custom
 from ..filetypes.numbers import parse_number
 from ..filetypes.records import Records
-from ..source import Detection, Row, Source, rows_of_table, rows_or_fault
+from ..source import Detection, Row, Source, reading, rows_of_table, rows_or_fault
 from ..splits import normalise_split, sort_splits
 from .candidate import Candidate, Reader
 from .coco import stated_size
@@ -23,8 +23,9 @@ class UltralyticsNdjson(Detection):
     def __init__(self, records: Records) -> None:
         self.records, self.home, self.identity = records, records.home, custom(records.name)
         names = records.first.fields.get("class_names") or {}
-        pairs = names.items() if isinstance(names, dict) else enumerate(names)
-        self.names = {int(number): name for number, name in pairs}
+        with reading(f"{records.name}, class_names"):
+            pairs = names.items() if isinstance(names, dict) else enumerate(names)
+            self.names = {int(number): name for number, name in pairs}
         self.declared = list(map(str, self.names.values()))
         self.urls: dict[str, str] = {}
 

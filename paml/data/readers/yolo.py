@@ -62,8 +62,8 @@ class Yolo(Detection):
         uses = Counter(filter(None, pairs.values()))
         self.files += (*folders, *uses)
         self._note_names(manifests.values())
-        for labels in (labels for labels, count in uses.items() if count > 1):
-            self.ledger.warn("label file", "used for several photos", name_from(self.home, labels))
+        for shared in (path for path, count in uses.items() if count > 1):
+            self.ledger.warn("label file", "used for several photos", name_from(self.home, shared))
         is_tracked = cache(partial(are_tracked, self._values(uses)))  # which few splits need
         for photo, labels in sorted(pairs.items()):
             name = name_from(self.home, photo)
@@ -141,6 +141,10 @@ class Yolo(Detection):
             for labels in files_below(folder, [".txt"]):
                 if os.path.normcase(labels).lower() not in taken and is_label_file(labels):
                     orphans[place / labels.relative_to(folder).with_suffix("")] = labels
+        for photo, own in pairs.items():
+            if own and (other := orphans.get(photo.with_suffix(""))):
+                names = " and ".join(name_from(self.home, each) for each in (own, other))
+                raise PamlError(f"{self.home}: {names} label one photo. Move one export away.")
         return pairs | orphans
 
 

@@ -108,7 +108,8 @@ def is_label_file(path: Path) -> bool:
 
 def has_labels(place: Path, home: Path, encoding: str | None) -> bool:
     if place.is_file():
-        return any(map(label_file, listed_photos(place, home, encoding)))
+        files = map(label_file, listed_photos(place, home, encoding))
+        return any(map(is_label_file, filter(None, files)))
     folders = label_folders(place)
     return any(is_label_file(path) for each in folders for path in files_below(each, [".txt"]))
 
