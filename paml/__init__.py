@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import PamlError
 
 if TYPE_CHECKING:
+    from .apps.track.tracker import Tracker
     from .captioning.captioner import Captioner
     from .data import ReadOptions, load_corpus
     from .grounding.detections import to_supervision
@@ -21,6 +22,7 @@ __all__ = [
     "GroundingAccuracy",
     "PamlError",
     "ReadOptions",
+    "Tracker",
     "load_corpus",
     "to_supervision",
 ]
@@ -30,6 +32,7 @@ _HOMES = {
     "Grounder": ".grounding.grounder",
     "GroundingAccuracy": ".grounding.evaluation.metric",
     "ReadOptions": ".data",
+    "Tracker": ".apps.track.tracker",
     "load_corpus": ".data",
     "to_supervision": ".grounding.detections",
 }

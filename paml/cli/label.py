@@ -1,9 +1,10 @@
-"""`paml label`: the same phrases in every photo of a folder, or in the frames of a video."""
+"""`paml label`: the same phrases in every photo of a folder, or in the frames of videos."""
 
 import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,20 +24,25 @@ from .arguments import (
 )
 
 if TYPE_CHECKING:
-    from ..apps.label.labeller import Labeller
+    from ..apps.label.labeller import Labeller, Summary
+    from ..apps.track.queries import Query
 
 BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "coco"}
 
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
-        "label", help="pseudo-label a folder of photos, or a video, with bounding boxes"
+        "label", help="pseudo-label a folder of photos, or videos, with bounding boxes"
     )
     add = parser.add_argument
-    add("source", type=Path, help="a folder, whose subfolders are walked too, or a video file")
+    add(
+        "source",
+        type=Path,
+        help="a video file, or a folder of photos or videos, and its subfolders",
+    )
     add_phrases_argument(parser)
     add("--out", type=Path, required=True, metavar="FILE", help="a file, or for YOLO a folder")
-    add("--format", choices=FORMATS, help="default: jsonl for FILE.jsonl, and coco for FILE.json")
+    add("--format", choices=FORMATS, help="default: jsonl, coco or mot, for .jsonl, .json or .txt")
     add(
         "--val-share",
         type=fraction,
@@ -52,75 +58,97 @@ def add_parser(subparsers: Any) -> None:
     add_tiles_argument(parser)
     add_precision_argument(parser)
     add_batch_size_argument(parser)
-    add = parser.add_argument_group("for a video").add_argument
+    add = parser.add_argument_group("for videos").add_argument
+    add("--track", action="store_true", help="follow each object, and give its rows a track_id")
     add("--every", type=positive_integer, metavar="N", help="label every Nth frame (default: 1)")
-    add("--draw", type=Path, metavar="FILE.mp4", help="also write a copy with the boxes drawn")
+    add(
+        "--draw",
+        type=Path,
+        metavar="FILE.mp4",
+        help="also write a copy with the boxes drawn, or for a folder of videos a folder of them",
+    )
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..apps.label.sources import is_video
+    from ..apps.label.sources import find_media, is_video
 
     is_plain = args.out.name and ".." not in args.out.parts and not args.out.is_symlink()
     out = args.out if is_plain else Path(os.path.realpath(args.out))
-    layout = args.format or BY_SUFFIX.get(out.suffix.lower())
-    if (has_frames := is_video(args.source)) and layout != "jsonl":
-        raise PamlError(
-            f"{args.out}: a video's boxes are JSON Lines, since the other formats need photos. "
-            "End it in .jsonl, and leave out --format."
-        )
-    if not layout:
+    by_suffix = BY_SUFFIX | {".txt": "mot"} if args.track else BY_SUFFIX
+    layout, is_file = args.format or by_suffix.get(out.suffix.lower()), is_video(args.source)
+    makes_folder = layout == "yolo" or (layout == "mot" and not is_file)
+    if not (layout or is_file or args.track):
         raise PamlError(f"{args.out}: end it in .jsonl, or in .json for COCO, or pass --format")
+    if layout == "mot" and not args.track:
+        raise PamlError("MOTChallenge's format holds tracks. Add --track.")
     if args.val_share is not None and (layout != "yolo" or args.val_share == 1):
         raise PamlError("--val-share is a share under 1, and is for --format yolo")
-    if out.is_dir() and layout != "yolo":
+    if layout and out.is_dir() and not makes_folder:
         raise PamlError(f"{args.out}: this is a folder. Name a file to write.")
     if Path(os.path.realpath(out)) == Path.cwd() or os.path.ismount(out):
         raise PamlError(f"{args.out}: this folder cannot be replaced. Name a new one inside it.")
-    if has_frames:
-        _label_video(args, out)
+
+    kinds = ["videos"] if args.track or args.every or args.draw else ["photos", "videos"]
+    kind, names = ("videos", []) if is_file else find_media(args.source, kinds, left_out=[out])
+    if kind == "photos":
+        _label_photos(args, out, str(layout), names)
+    elif layout not in ("jsonl", "mot"):
+        raise PamlError(
+            f"{args.out}: a video's boxes are JSON Lines, since the other formats need photos. "
+            "End it in .jsonl, or with --track pass --format mot."
+        )
+    elif makes_folder and out.suffix.lower() == ".txt":
+        raise PamlError(f"{args.out}: each video gets a file. Name a folder, with --format mot.")
     else:
-        _label_folder(args, out, layout)
+        _label_videos(args, out, layout, names)
 
 
-def _label_folder(args: argparse.Namespace, out: Path, layout: str) -> None:
+def _label_photos(args: argparse.Namespace, out: Path, layout: str, names: list[str]) -> None:
     from ..apps.label.label_studio import config_path
-    from ..apps.label.sources import find_photos
 
-    if args.every or args.draw:
-        raise PamlError(f"{args.source}: this is a folder, and --every and --draw are for a video")
-    names = find_photos(args.source, left_out=[out])
     beside = config_path(out) if layout == "label-studio" else None
     # Not the folder itself, in which the labels may lie. A run knows its own, and spares all else.
     inputs = [args.source / name for name in names]
-    with _labelling(args, out, beside, inputs) as (labeller, threshold):
+    with _labelling(args, out, beside, inputs) as (labeller, threshold, _):
         labeller.label(names, args.batch_size)
         if labeller.ranks.is_main:
             val_share = VAL_SHARE if args.val_share is None else args.val_share
-            _report(args.out, "photo", *labeller.write(names, layout, threshold, val_share))
+            _report(args.out, "photo", labeller.write(names, layout, threshold, val_share))
 
 
-def _label_video(args: argparse.Namespace, out: Path) -> None:
-    from ..apps.label.video import Video
+def _label_videos(args: argparse.Namespace, out: Path, layout: str, names: list[str]) -> None:
+    """names: those in a folder, or none where the source is the video."""
+    from ..apps.label.clips import Clip, open_clips
+    from ..apps.label.video_copy import check_copies
     from ..apps.label.video_labeller import VideoLabeller
+    from ..core.progress import plural
 
-    if args.draw and (args.draw.suffix.lower() != ".mp4" or args.draw.is_dir()):
-        raise PamlError(f"{args.draw}: the copy is an MP4 file. Name one that ends in .mp4.")
-    video = Video(args.source)
-    with _labelling(args, out, args.draw, [args.source]) as (labeller, threshold):
-        frames = VideoLabeller(labeller, video, args.every or 1)
-        frames.label(args.batch_size)
+    if args.track:
+        import_module("trackers")  # a missing extra shows before the work, and not after it
+    if args.draw:
+        check_copies(args.draw, as_folder=bool(names))
+    clips = open_clips(args.source, names) if names else [Clip(args.source)]
+    inputs = [args.source / name for name in names] or [args.source]
+    with _labelling(args, out, args.draw, inputs) as (labeller, threshold, queries):
+        videos = VideoLabeller(labeller, clips, args.every or 1, queries)
+        videos.label(args.batch_size)
         if labeller.ranks.is_main:
-            _report(args.out, "frame", *frames.write(threshold, args.draw))
+            _report(args.out, "frame", videos.write(layout, threshold, args.draw))
+            if names:
+                show(f"{len(clips):,} of {plural(len(names), 'video')} read")
+            for phrase, count in videos.num_objects.items():
+                show(f"{phrase}: {plural(count, 'object')}")
 
 
 @contextmanager
 def _labelling(
     args: argparse.Namespace, out: Path, beside: Path | None, inputs: list[Path]
-) -> Iterator[tuple["Labeller", float]]:
-    """Claim the outputs and load the model. Yield the labeller and the threshold."""
+) -> Iterator[tuple["Labeller", float, list["Query"]]]:
+    """Claim the outputs and load the model. Yield the labeller, the threshold and what to track."""
     from ..apps.distinct_phrases import distinct_phrases
     from ..apps.label.labeller import Labeller
+    from ..apps.track.queries import further_phrases, plan_queries
     from ..core.downloads import on_disk
     from ..core.outputs import claim
     from ..core.ranks import launched_ranks
@@ -132,13 +160,20 @@ def _labelling(
     ):
         ground = Grounder.load(args.model, ranks.device, args.precision, args.size, args.tiles)
         phrases = distinct_phrases(ground, args.phrases)
-        all_instances = args.all_instances or (ground.has_instances and not args.best)
+        # To follow even one object, a tracker must see the others.
+        all_instances = args.all_instances or (
+            ground.has_instances and (args.track or not args.best)
+        )
         threshold = ground.choose_threshold(args.threshold, all_instances)
-        yield Labeller(ground, args.source, phrases, out, ranks, all_instances), threshold
+        queries = plan_queries(ground, phrases, args.best) if args.track else []
+        subjects = further_phrases(queries)
+        labeller = Labeller(ground, args.source, phrases, out, ranks, all_instances, subjects)
+        yield labeller, threshold, queries
 
 
-def _report(out: Path, noun: str, count: int, boxes: int, unreadable: int) -> None:
+def _report(out: Path, noun: str, summary: "Summary") -> None:
     from ..core.progress import plural
 
+    count, boxes, unreadable = summary
     left_out = f", {unreadable:,} unreadable" if unreadable else ""
     show(f"{out}: {plural(boxes, 'model-labelled box', 'es')} on {plural(count, noun)}{left_out}")

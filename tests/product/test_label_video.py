@@ -161,7 +161,6 @@ def test_what_cannot_run_gets_one_line_and_writes_nothing(label, clip, tmp_path)
         (label("--draw", tmp_path / "boxes.gif"), "ends in .mp4"),
         (label("--draw", clip), "one of the inputs"),
         (label("--format", "jsonl", out=clip.name), "one of the inputs"),
-        (label("--every", 2, source=tmp_path), "are for a video"),
         (label(source=tmp_path / "cut.mp4"), "cut.mp4: truncated"),
         (label(source=tmp_path / "photo.jpg"), "photo.jpg: this is a photo"),
         (label(source=tmp_path / "none.mp4"), "no such folder or video"),

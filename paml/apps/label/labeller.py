@@ -23,6 +23,7 @@ from ...processing.phrases import PhraseWarning
 from ...processing.tiles import Crops
 from .labels import Labels
 from .record import Done, Entry, Job, Progress
+from .sources import check_name
 from .writers import WRITERS
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,9 @@ class Summary(NamedTuple):
 
 @dataclass
 class Labeller:
-    """source: a folder of photos, or the file of a `VideoLabeller`."""
+    """source: a folder of photos, or the file or folder of a `VideoLabeller`.
+    subjects: further phrases, whose boxes are recorded for the tracker to follow.
+    """
 
     ground: Grounder
     source: Path
@@ -46,13 +49,14 @@ class Labeller:
     out: Path
     ranks: Ranks
     all_instances: bool = False
+    subjects: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.ground.tokenize(self.phrases)  # an empty phrase is refused before anything is written
         warnings.filterwarnings("ignore", category=PhraseWarning)  # and an odd one is told of once
         model, precision = value_digest(self.ground.identify()), self.ground.precision
         folder = _path_from(self.out, self.source)
-        job = Job(folder, self.phrases, model, precision, self.all_instances)
+        job = Job(folder, self.phrases, model, precision, self.all_instances, [*self.subjects])
         self.progress = Progress(self.out, job)
 
     def begin(self) -> dict[str, Done]:
@@ -79,9 +83,10 @@ class Labeller:
 
     def add(self, decoded: Sequence[tuple[Entry, Crops | None]]) -> None:
         """Ground a batch, and record its boxes."""
-        asked = [(photo, self.phrases) for _, photo in decoded if photo]
+        phrases = self.progress.job.asked
+        asked = [(photo, phrases) for _, photo in decoded if photo]
         answers = self.ground.each(asked, len(decoded), 0, self.all_instances, split_lists=False)
-        numbers, entries = {phrase: number for number, phrase in enumerate(self.phrases)}, []
+        numbers, entries = {phrase: number for number, phrase in enumerate(phrases)}, []
         for entry, photo in decoded:
             rows = next(answers) if photo else []
             found = [[*row["box"], round(row["score"], 6), numbers[row["phrase"]]] for row in rows]
@@ -89,8 +94,8 @@ class Labeller:
         self.progress.add(entries)
 
     def labels(self, done: Sequence[Done], threshold: float) -> Labels:
-        model = public_name(self.ground.name)
-        return Labels(done, self.phrases, threshold, model, self.source, self.progress.job.folder)
+        model, job = public_name(self.ground.name), self.progress.job
+        return Labels(done, job.asked, threshold, model, self.source, job.folder)
 
     def write(
         self, names: Sequence[str], layout: str, threshold: float, val_share: float
@@ -118,8 +123,7 @@ class Labeller:
         for name in names:
             entry = Entry(name, digest_if_readable(path := self.source / name))
             try:
-                if name.encode(errors="replace").decode() != name:
-                    raise PamlError(f"{str(path)!a}: its name is not valid Unicode")
+                check_name(path, name)
                 crops = self.ground.crop(path)
                 decoded.append((entry._replace(size=crops.windows[0][2:]), crops))
             except PamlError as error:

@@ -6,7 +6,7 @@ costs one batch at most. Scores are kept whole, whatever the threshold.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ DIFFERENCES = {
     "phrases": "other phrases",
     "model": "another model, size or choice of --tiles",
     "all_instances": "another choice of --all or --best",
+    "subjects": "another choice of --track",
     "precision": "another precision",
     "folder": "another folder or video",
 }
@@ -39,6 +40,7 @@ DIFFERENCES = {
 @dataclass(frozen=True)
 class Job:
     """folder: or video, from the output's folder. model: a digest of the weights and settings.
+    subjects: further phrases that are grounded, for --track. Format 4 added them.
     written: digests of the outputs that this job wrote, which it alone may replace.
     """
 
@@ -47,8 +49,13 @@ class Job:
     model: str
     precision: str
     all_instances: bool = False
+    subjects: list[str] = field(default_factory=list)
     written: tuple[str, ...] = ()
     format_version: int = FORMAT_VERSION
+
+    @property
+    def asked(self) -> list[str]:
+        return [*self.phrases, *self.subjects]
 
 
 class Entry(NamedTuple):
@@ -57,7 +64,8 @@ class Entry(NamedTuple):
     digest: before format 4, the file's size and time.
     found: x0, y0, x1, y1, the score and the phrase's number. Format 1 has no numbers, and one box
     for each phrase in turn.
-    time: the seconds into its video of a frame, whose name is its number. Format 3 added it.
+    time: the seconds into its video of a frame. Format 3 added it. A frame's name is its number,
+        which in a folder of videos follows its video's path and a slash.
     """
 
     name: str
@@ -68,7 +76,7 @@ class Entry(NamedTuple):
     time: float | None = None
 
     def file(self, source: Path) -> Path:
-        return source / self.name if self.time is None else source
+        return source / (self.name if self.time is None else self.name.rpartition("/")[0])
 
 
 class Done(NamedTuple):
@@ -149,7 +157,7 @@ class Progress:
             entry = Entry(*fields)
         except TypeError:
             return None
-        is_whole = self.job.all_instances or len(entry.found) == len(self.job.phrases)
+        is_whole = self.job.all_instances or len(entry.found) == len(self.job.asked)
         return entry if entry.fault or is_whole else None
 
     def _checked_output(self, written: Sequence[str]) -> list[str]:

@@ -80,10 +80,13 @@ class Video:
             duration = Fraction(container.duration or 0, av.time_base)
             self.expected_frames = stream.frames or round(duration * self.rate)
             self._check_end(reader, stream)
-            begins = (stream.start_time or 0) * (stream.time_base or 1) - self.start
+            begins = Fraction((stream.start_time or 0) * (stream.time_base or 1)) - self.start
         first = next(self.frames())
         self.turn = self._turn(first.stored)
-        if first.number == 0 and (lead := float(first.time - max(begins, 0))) > 0.9 / self.rate:
+        if (
+            first.number == 0
+            and (lead := float(first.time - max(begins, Fraction()))) > 0.9 / self.rate
+        ):
             logger.warning("%s: its first %.2f s have no key frame, and are left out", path, lead)
         if is_approximate(first.stored):
             logger.warning("%s: its colour space is unusual, so its colours may be off", path)

@@ -1,7 +1,7 @@
 """A copy of a video with its boxes drawn: H.264 in MP4, as ordinary players want it."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
@@ -12,14 +12,20 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 from PIL import Image, ImageOps
 
 from ...core.errors import PamlError
-from ...core.files import atomic_write
+from ...core.files import atomic_write, remove_leftovers
 from ..drawing import draw_found
+from ..track.interpolation import FrameRows
+from .clips import Clip, output_paths
 from .decoding import Reader
 from .labeller import progress_bar
 from .labels import Labels
+from .sources import COPIES_MARK
 from .video import Frame, Video
+from .video_writers import FramesOf
 
 logger = logging.getLogger(__name__)
+
+Pictures = Generator[tuple[Frame, Image.Image], None, None]
 
 TIME_BASE = Fraction(1, 90_000)  # of a second
 # Without B-frames, a packet comes out in its frame's turn, and can be given that one's duration.
@@ -28,19 +34,36 @@ MUXING = {"movflags": "+faststart", "strict": "unofficial"}  # the latter for MP
 AUDIO_CODECS = ("aac", "mp3", "ac3", "eac3", "opus", "flac", "alac")  # which MP4 holds as they are
 
 
-def write_copy(video: Video, labels: Labels, every: int, path: Path) -> None:
-    with atomic_write(path) as partial:
-        try:
-            _encode(video, labels, every, partial)
-        except av.FFmpegError as error:
-            raise PamlError(f"{path}: it cannot be written ({error.strerror})") from None
+def check_copies(out: Path, as_folder: bool) -> None:
+    """The copies in a folder take their videos' names, so it must hold nothing but earlier ones."""
+    if not as_folder:
+        if out.suffix.lower() != ".mp4" or out.is_dir():
+            raise PamlError(f"{out}: the copy is an MP4 file. Name one that ends in .mp4.")
+    elif out.suffix.lower() == ".mp4" or out.is_file():
+        raise PamlError(f"{out}: each video gets a copy. Name a folder for them.")
+    elif any(out.glob("[!.]*")) and not (out / COPIES_MARK).exists():
+        raise PamlError(f"{out}: it already holds files. Choose a new or empty folder.")
 
 
-def _encode(video: Video, labels: Labels, every: int, path: Path) -> None:
+def write_copies(labels: Labels, clips: Sequence[Clip], frames: FramesOf, out: Path) -> None:
+    """out: a file for a lone video, and a folder for a folder of them."""
+    if clips[0].name:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / COPIES_MARK).touch()
+    for clip, path in zip(clips, output_paths(clips, out, ".mp4"), strict=True):
+        remove_leftovers(path)
+        with atomic_write(path) as partial:
+            try:
+                _encode(clip.video, _drawn(clip.video, frames(clip), labels.phrases), partial)
+            except av.FFmpegError as error:
+                raise PamlError(f"{path}: it cannot be written ({error.strerror})") from None
+
+
+def _encode(video: Video, drawn: Pictures, path: Path) -> None:
     with (
         video.open() as source,
         av.open(f"file:{path}", "w", "mp4", MUXING) as copy,
-        closing(_drawn(video, labels, every)) as drawn,
+        closing(drawn),
     ):
         stream = copy.add_stream("libx264", video.rate, ENCODING, time_base=TIME_BASE)
         stream.colorspace, stream.color_range = Colorspace.ITU709, ColorRange.MPEG
@@ -70,16 +93,14 @@ def _encode(video: Video, labels: Labels, every: int, path: Path) -> None:
             waiting = next(sound, None)
 
 
-def _drawn(
-    video: Video, labels: Labels, every: int
-) -> Generator[tuple[Frame, Image.Image], None, None]:
+def _drawn(video: Video, labelled: Iterator[FrameRows], phrases: Sequence[str]) -> Pictures:
     """A frame that was passed over keeps the last boxes."""
-    entries, found = labels.entries(), []
+    waiting, found = next(labelled, None), []
     with progress_bar("Drawing", "frames", video.expected_frames) as bar:
         for frame in video.frames():
-            if frame.number % every == 0:
-                found = list(labels.rows(next(entries)))
-            yield frame, draw_found(video.photo(frame), found)
+            if waiting and waiting.number == frame.number:
+                found, waiting = waiting.rows, next(labelled, None)
+            yield frame, draw_found(video.photo(frame), found, phrases=phrases)
             bar.update()
 
 

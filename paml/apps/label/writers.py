@@ -17,14 +17,8 @@ def write_jsonl(labels: Labels, path: Path) -> int:
         image = str(PurePosixPath(labels.to_photos, entry.name))
         return {"image": f"./{image}" if image[0].isspace() else image}  # readers trim a cell
 
-    return _write_rows(labels, path, place)
-
-
-def write_frames(labels: Labels, path: Path) -> int:
-    def place(entry: Entry) -> dict[str, Any]:
-        return {"video": labels.to_photos, "frame": int(entry.name), "time": entry.time}
-
-    return _write_rows(labels, path, place)
+    rows = (place(e) | row | labels.origin for e in labels.entries() for row in labels.rows(e))
+    return write_json_lines(path, rows)
 
 
 def write_coco(labels: Labels, path: Path) -> int:
@@ -57,11 +51,6 @@ WRITERS = {
     "yolo": Writer(write_yolo, makes_folder=True),
     "label-studio": Writer(write_tasks, write_beside=write_config),
 }
-
-
-def _write_rows(labels: Labels, path: Path, place: Callable[[Entry], dict[str, Any]]) -> int:
-    rows = (place(e) | row | labels.origin for e in labels.entries() for row in labels.rows(e))
-    return write_json_lines(path, rows)
 
 
 def _annotations(labels: Labels) -> Iterator[dict[str, Any]]:

@@ -14,7 +14,7 @@ from ...core.digests import value_digest
 from ...core.pictures import save_picture
 from ...processing.photos import is_plain, load_photo
 from .labels import Labels
-from .sources import YOLO_MARK
+from .sources import COPIES_MARK
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def write_yolo(labels: Labels, folder: Path) -> int:
     """`images/` is flat, and holds both splits."""
     for name in ("images", "labels"):
         (folder / name).mkdir()
-    (folder / YOLO_MARK).touch()
+    (folder / COPIES_MARK).touch()
     namesakes = Counter(_flat(entry.name).casefold() for entry in labels.entries())
     count, draws = 0, {}
     for entry in labels.entries():

@@ -1,0 +1,61 @@
+"""Track objects one frame at a time, as from a camera."""
+
+import math
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from ...core.errors import PamlError
+from ...grounding.grounder import Grounder
+from ...processing.phrases import Grounded, per_photo
+from ..distinct_phrases import distinct_phrases
+from .queries import further_phrases, plan_queries
+
+
+class Tracker:
+    """Call it with each frame in turn. Another video needs another `Tracker`.
+
+    phrases: by default the model's own classes. "The left dog" is chosen once, and then followed.
+    threshold: by default the model's own. Weaker boxes can continue a track, but start none.
+    best: each phrase has one object at a time.
+    frame_rate: how many frames it is given for each second of the video.
+    """
+
+    def __init__(
+        self,
+        ground: Grounder,
+        phrases: Sequence[str] | None = None,
+        threshold: float | None = None,
+        best: bool = False,
+        frame_rate: float = 30.0,
+    ) -> None:
+        try:  # late, so that `from paml import *` needs no extra
+            from .linking import Linker
+        except ModuleNotFoundError as error:
+            advice = 'In PAML\'s folder, run: pip install ".[video]"'
+            raise PamlError(f"this needs {error.name}. {advice}") from None
+
+        if not 0 < frame_rate < math.inf:
+            raise PamlError(f"frame_rate must be above 0, not {frame_rate}")
+        self.ground = ground
+        self.phrases = distinct_phrases(
+            ground, None if phrases is None else per_photo(phrases, 1)[0]
+        )
+        ground.tokenize(self.phrases)  # it refuses an empty one
+        queries = plan_queries(ground, self.phrases, best)
+        threshold = ground.choose_threshold(threshold, ground.has_instances)
+        self._asked = [*self.phrases, *further_phrases(queries)]
+        self._linker, self._numbers = Linker(queries, threshold, float(frame_rate)), count()
+
+    @property
+    def num_objects(self) -> dict[str, int]:
+        """How many distinct objects each phrase has had so far."""
+        return dict(self._linker.num_objects)
+
+    def __call__(self, frame: Any) -> Grounded:
+        """Return `{"phrase", "box", "score", "track_id"}` for each object in this frame.
+
+        After the first frame, a new object shows from the second frame that it is seen in.
+        """
+        found = self.ground(frame, self._asked, 0, self.ground.has_instances, split_lists=False)
+        return self._linker.update(found, next(self._numbers)).rows
