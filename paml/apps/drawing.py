@@ -17,12 +17,13 @@ from .label_placement import Box, LabelPlacer
 
 MOST_NAMED = 12  # phrases in a line
 PALETTE = (
-    *("#d62728", "#1f77b4", "#2a8f2a", "#9467bd", "#d9650a", "#0e8f9c", "#c2409a", "#8c564b"),
+    *("#d62728", "#1f77b4", "#2a8f2a", "#9467bd", "#d9650a", "#0e8f9c", "#c2409a", "#b5763c"),
     *("#ffd91a", "#3fe0f0", "#a6e22e", "#ff9ec7", "#ffab40", "#8fb8ff", "#5ff0b0", "#d9b3ff"),
-    *("#1d2fd6", "#8a0f3c", "#6a0dad", "#ff3df2"),
+    *("#3355ff", "#ff2e63", "#9d2bff", "#ff3df2"),
 )
 DISTINCT = 100  # colours this far apart in RGB are told apart at a glance
 MASK_OPACITY = 0.4
+MIN_FONT_SIZE = 14
 MAX_LABELS = 500  # more fit in no picture
 TILE = 400
 GAP = 6
@@ -91,12 +92,13 @@ def draw_found(
     caption: str | None = None,
     as_tile: bool = False,
     phrases: Sequence[str] = (),
-    font_size: int | None = None,
+    frame: tuple[int, int] | None = None,
 ) -> Image.Image:
     """Draw rows with their phrases, scores, masks and track ids, and any caption below the photo.
 
     A small photo is enlarged. The picture's width over the photo's is the scale.
     phrases: all that were asked for, so that each has one colour in a series of pictures.
+    frame: the size that a screen shrinks the picture to fit, at which labels must still be legible.
     """
     boxes = [row["box"] for row in found]
     picture, boxes = fit_tile(photo, boxes) if as_tile else _enlarge(photo, boxes)
@@ -106,7 +108,7 @@ def draw_found(
     for row, mark in zip(found, marks, strict=True):
         if row.get("mask") is not None:
             _fill_mask(picture, row["mask"], mark.colour)
-    _draw_marks(picture, marks, font_size)
+    _draw_marks(picture, marks, frame)
     if caption is None:
         return picture
     size = _font_size(picture)
@@ -157,8 +159,11 @@ def _scale(
     return photo.resize(size), [[value * scale for value in box] for box in boxes_xyxy]
 
 
-def _font_size(picture: Image.Image) -> int:
-    return max(14, min(max(picture.size) // 36, min(picture.size) // 8))
+def _font_size(picture: Image.Image, frame: tuple[int, int] | None = None) -> int:
+    breadth, length = sorted(picture.size)
+    shrinkage = max(np.divide(picture.size, np.maximum(frame, 1))) if frame else 1
+    legible = min(math.ceil(MIN_FONT_SIZE * shrinkage), breadth // 2)
+    return max(MIN_FONT_SIZE, legible, min(length // 36, breadth // 8))
 
 
 def _text_colour_on(colour: str) -> str:
@@ -187,13 +192,14 @@ def _fill_mask(picture: Image.Image, mask: np.ndarray, colour: str) -> None:
     picture.paste(colour, (x, y), opacity)
 
 
-def _draw_marks(picture: Image.Image, marks: Sequence[Mark], font_size: int | None = None) -> None:
-    draw, usual = ImageDraw.Draw(picture), _font_size(picture)
+def _draw_marks(
+    picture: Image.Image, marks: Sequence[Mark], frame: tuple[int, int] | None = None
+) -> None:
+    draw, size = ImageDraw.Draw(picture), _font_size(picture, frame)
     for (x0, y0, x1, y1), colour, *_ in marks:
-        line = max(2, usual // 14, min(usual // 6, int(min(x1 - x0, y1 - y0)) // 10))
+        line = max(2, size // 14, min(size // 6, int(min(x1 - x0, y1 - y0)) // 10))
         draw.rectangle((x0, y0, x1, y1), outline=colour, width=line)
 
-    size = font_size or usual
     font, margin = load_font(size), size // 4
     placer = LabelPlacer([mark.box for mark in marks], picture.size, round(size * 1.35))
 

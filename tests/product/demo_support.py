@@ -1,5 +1,6 @@
 """`paml demo` as a real process, a Hub for it to download from, and a visitor's steps."""
 
+import base64
 import io
 import json
 import os
@@ -28,10 +29,10 @@ import paml.__main__
 
 
 @contextmanager
-def running_demo(folder, *flags, prelude="", **variables):
+def running_demo(folder, *flags, prelude="", port=None, **variables):
     """The process, with its `address`, its folder of `uploads` and the `log` of its errors."""
     command = [sys.executable, "-c", LAUNCHER.format(prelude=prelude), "demo", *flags]
-    command += ["--port", str(free_port()), "--device", "cpu"]
+    command += ["--port", str(port or free_port()), "--device", "cpu"]
     uploads, log = folder / "uploads", folder / "log.txt"
     variables["GRADIO_SERVER_NAME"] = "0.0.0.0"  # which must not be heeded
     environment = os.environ | variables | {"GRADIO_TEMP_DIR": str(uploads)}
@@ -128,6 +129,14 @@ def caption(page):
     return page.get_by_label("Caption", exact=True)
 
 
+def switch(page):
+    return page.get_by_label("Every instance")
+
+
+def picture(page):
+    return page.locator("#picture img")
+
+
 def threshold(page):
     return page.get_by_label("number input for Leave out")
 
@@ -140,12 +149,55 @@ def ask(page, *lines):
     phrases(page).fill("\n".join(lines))
 
 
+def png(photo):
+    photo.save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
 def upload(page, content, name="photo.png"):
-    if isinstance(content, Image.Image):
-        content.save(buffer := io.BytesIO(), "PNG")
-        content = buffer.getvalue()
+    content = png(content) if isinstance(content, Image.Image) else content
     file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
     page.locator("#photo input[type=file]").first.set_input_files(file)
+
+
+def drop(page, selector, photo):
+    """Return whether the page would have let the browser drop it."""
+    script = """(target, content) => {
+        const dataTransfer = new DataTransfer();
+        const bytes = Uint8Array.from(atob(content), letter => letter.charCodeAt(0));
+        dataTransfer.items.add(new File([bytes], "dropped.png"));
+        const options = {dataTransfer, bubbles: true, cancelable: true};
+        return ["dragover", "drop"].every(
+            type => !target.dispatchEvent(new DragEvent(type, options)));
+    }"""
+    return page.locator(selector).evaluate(script, base64.b64encode(png(photo)).decode())
+
+
+class Held:
+    """Holds up the page's requests to a route, as a slow network or a busy server would."""
+
+    def __init__(self, page, route):
+        self.page, self.waiting, self.is_open = page, [], False
+        page.route(f"**/gradio_api/{route}*", self._arrive)
+
+    def _arrive(self, request):
+        request.continue_() if self.is_open else self.waiting.append(request)
+
+    def wait(self):
+        for _ in range(3600):  # frames
+            if self.waiting:
+                return
+            self.page.evaluate("new Promise(requestAnimationFrame)")
+        raise TimeoutError("the page sent no request")
+
+    def release_one(self):
+        self.wait()
+        self.waiting.pop(0).continue_()
+
+    def release(self):
+        self.is_open = True
+        while self.waiting:
+            self.release_one()
 
 
 def download(page, button):

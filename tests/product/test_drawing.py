@@ -147,6 +147,13 @@ def test_a_phrase_keeps_its_colour_without_the_others_and_in_another_process():
     assert ImageColor.getrgb(run_python("-c", script).stdout) == alone.getpixel((150, 200))
 
 
+@pytest.mark.parametrize("size", [(1000, 750), (500, 1000), (40, 30)])
+def test_labels_are_legible_in_the_frame_that_shows_them(written, size):
+    picture = drawing.draw_found(Image.new("RGB", size), [row("dog", [9] * 4)], frame=(360, 300))
+    [(_, (_, top, _, bottom))] = written
+    assert 12 <= (bottom - top) * min(360 / picture.width, 300 / picture.height) <= 15
+
+
 def test_a_small_photo_is_enlarged_with_its_boxes():
     picture = drawing.draw_found(Image.new("RGB", (40, 30)), [row("dog", [10, 10, 30, 20])])
     assert picture.size == (400, 300) and picture.getbbox() == (100, 81, 301, 201)

@@ -1,12 +1,42 @@
-"""The endpoint for programs, `/ground`. It answers as `paml ground --json` does."""
+"""For programs: `/ground`, as one POST and for `gradio_client`. Both give `paml ground --json`."""
 
-from typing import Any
+import json
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
 
 import gradio as gr
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse
+from gradio.utils import get_upload_folder
 
 from ...core.errors import PamlError
 from .backend import Models, phrases_in
-from .uploads import ONLY_UPLOADS, is_upload
+from .uploads import MAX_UPLOAD_MB, ONLY_UPLOADS, is_upload
+
+FIELDS = ("photo", "phrases", "threshold", "all_instances")
+MAX_FIELDS = 100
+BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def add_post(app: FastAPI, models: Models) -> None:
+    def find(photo: IO[bytes], *asked: Any) -> JSONResponse:
+        with tempfile.TemporaryDirectory(dir=get_upload_folder()) as folder:
+            with (path := Path(folder, "photo")).open("wb") as file:
+                shutil.copyfileobj(photo, file)
+            found, notes = models.find(str(path), *asked)
+        return JSONResponse(found, headers={"PAML-Warnings": json.dumps(notes)} if notes else {})
+
+    @app.post("/ground")
+    async def ground(request: Request) -> JSONResponse:
+        try:
+            async with _limited(request).form(max_files=1, max_fields=MAX_FIELDS) as form:
+                return await run_in_threadpool(find, *_read_form(form))
+        except PamlError as error:
+            raise HTTPException(400, str(error)) from None
 
 
 def add_api(models: Models) -> None:
@@ -22,7 +52,7 @@ def add_api(models: Models) -> None:
         """
         try:
             asked = phrases_in(phrases) if isinstance(phrases, str) else phrases
-            _check(asked, threshold, all_instances)
+            _check(asked, all_instances)
             found, notes = models.find(_path(photo), asked, threshold, all_instances)
         except PamlError as error:
             raise gr.Error(str(error), print_exception=False) from None
@@ -39,11 +69,44 @@ def _path(photo: Any) -> str:
     return photo["path"]
 
 
-def _check(phrases: Any, threshold: Any, all_instances: Any) -> None:
+def _check(phrases: Any, all_instances: Any) -> None:
     """Gradio publishes the annotations, and does not enforce them."""
     if not (isinstance(phrases, list) and all(isinstance(each, str) for each in phrases)):
         raise PamlError("phrases is a list of strings, or one string with a phrase on each line")
-    if threshold is not None and not (type(threshold) in (int, float) and 0 <= threshold <= 1):
-        raise PamlError("threshold is a number from 0 to 1")
     if not isinstance(all_instances, bool):
         raise PamlError("all_instances is True or False")
+
+
+def _limited(request: Request) -> Request:
+    """Counted as it arrives, since a request need not state its length."""
+    size = 0
+
+    def check(length: int) -> None:
+        if length > MAX_UPLOAD_MB << 20:
+            raise HTTPException(413, f"The demo takes uploads of up to {MAX_UPLOAD_MB} MB.")
+
+    async def receive() -> Any:
+        nonlocal size
+        message = await request.receive()
+        check(size := size + len(message.get("body", b"")))
+        return message
+
+    check(int(request.headers.get("content-length", 0)))
+    return Request(request.scope, receive)
+
+
+def _read_form(form: Any) -> tuple[IO[bytes], list[str], Any, bool]:
+    for name in form:
+        if name not in FIELDS:
+            raise PamlError(f"There is no field {name!r:.40}. The fields are {', '.join(FIELDS)}.")
+        if name != "phrases" and len(form.getlist(name)) > 1:
+            raise PamlError(f"{name} is given more than once")
+    if isinstance(photo := form.get("photo", ""), str):
+        raise PamlError(ONLY_UPLOADS)
+    phrases = [phrase for text in form.getlist("phrases") for phrase in phrases_in(text)]
+    all_instances: Any = BOOLEANS.get(form.get("all_instances", "false").lower())
+    _check(phrases, all_instances)
+    if (threshold := form.get("threshold")) is not None:
+        with suppress(ValueError):  # `find` names the fault
+            threshold = float(threshold)
+    return photo.file, phrases, threshold, all_instances

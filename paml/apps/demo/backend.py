@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,16 +20,18 @@ from ...processing.suppression import CrowdWarning
 from ..drawing import TILE, draw_found, format_found, format_missing
 from ..explain.maps import heat_map, relevance, shrunk, spread, stretched
 from .captions import Captions
+from .formats import check_format
 from .results import Result
 
 PICTURE_LONG_EDGE = 1000  # pixels along the picture's long edge
 MAX_PHRASES = 12
 NO_PHOTO = "Choose a photo first."
+GONE = "This photo is no longer on the server. Choose it again."
 
 
 @dataclass(frozen=True)
 class Upload:
-    """One visitor's photo, kept so that a new phrase does not encode it again."""
+    """A visitor's photo, kept so that a new phrase does not encode it again."""
 
     path: str
     size: tuple[int, int]
@@ -52,16 +54,18 @@ class View(NamedTuple):
 class Models:
     """All visitors share these, and take turns: a tokenizer cannot serve two threads."""
 
-    def __init__(self, ground: Grounder, load_captioner: Callable[[], Any]) -> None:
-        self.ground, self.captions = ground, Captions(load_captioner)
+    def __init__(self, ground: Grounder, load_captioner: Callable[[], Any] | None) -> None:
+        self.ground = ground
+        self.captions = Captions(load_captioner) if load_captioner else None
         self._turn = threading.Lock()
 
     def open(self, path: str, read: Callable[[Path], Any] = load_photo) -> Any:
         if not os.path.isfile(path):
-            raise PamlError("This photo is no longer on the server. Choose it again.")
+            raise PamlError(GONE)
         # In turn, since a large photo takes much memory.
         with self._turn:
             try:
+                check_format(Path(path))
                 return read(Path(path))  # a str could be taken for a URL
             except PamlError as error:
                 raise PamlError(str(error).replace(f"{Path(path).parent}{os.sep}", "")) from None
@@ -70,6 +74,7 @@ class Models:
         self, path: str, phrases: list[str], threshold: float | None, all_instances: bool
     ) -> tuple[Grounded, list[str]]:
         """Return what `paml ground` would, and its warnings."""
+        _check_threshold(threshold)
         photo = self.open(path, self.ground.crop)
         with self._grounding(phrases) as (phrases, notes):
             found = self.ground(photo, phrases, threshold, all_instances, split_lists=False)
@@ -82,8 +87,12 @@ class Models:
         text: str,
         threshold: float | None,
         all_instances: bool = False,
+        frame: tuple[int, int] | None = None,
     ) -> View:
-        """`upload` is what this visitor's last view returned."""
+        """upload: what an earlier view of this photo returned.
+
+        frame: the width and height that the visitor's screen has for the picture.
+        """
         if not path:
             return View(NO_PHOTO)
         try:
@@ -92,15 +101,21 @@ class Models:
                 # The model reads the file too, as it does in `paml ground`.
                 photo, encoded = self.open(path), self.open(path, self.ground.encode)
                 upload = Upload(path, photo.size, shrunk(photo, PICTURE_LONG_EDGE), encoded)
+            _check_threshold(threshold)
             if not (phrases := phrases_in(text)):
                 return View("Now type what to look for.", False, upload, upload.shown)
             threshold = self.ground.choose_threshold(threshold, all_instances)
-            return self._view(upload, phrases, threshold, all_instances)
+            return self._view(upload, phrases, threshold, all_instances, frame)
         except PamlError as error:
             return View(str(error), True, upload, upload.shown if upload else None)
 
     def _view(
-        self, upload: Upload, phrases: list[str], threshold: float, all_instances: bool
+        self,
+        upload: Upload,
+        phrases: list[str],
+        threshold: float,
+        all_instances: bool,
+        frame: tuple[int, int] | None,
     ) -> View:
         with self._grounding(phrases) as (phrases, notes):
             answers, outputs = self.ground.inspect(upload.encoded, phrases)
@@ -133,10 +148,10 @@ class Models:
             "\n".join(notes) or f"{status}.",
             bool(notes),
             upload,
-            draw_found(upload.shown, scaled),
+            draw_found(upload.shown, scaled, phrases=phrases, frame=frame),
             maps,
             "\n".join(map(format_found, found)),
-            Result(upload.path, upload.size, threshold, all_instances, found),
+            Result(upload.path, upload.size, threshold, all_instances, phrases, found),
         )
 
     @contextmanager
@@ -158,9 +173,8 @@ def phrases_in(text: str | None) -> list[str]:
     return [*filter(str.strip, (text or "").splitlines())]
 
 
-def with_phrases(text: str | None, more: Sequence[str]) -> str:
-    """What the visitor typed, and below it as many new phrases as there is room for."""
-    typed = phrases_in(text)
-    known = {phrase.strip().lower() for phrase in typed}
-    new = [phrase for phrase in more if phrase.lower() not in known]
-    return "\n".join(typed + new[: max(0, MAX_PHRASES - len(typed))])
+def _check_threshold(threshold: Any) -> None:
+    if threshold is not None and not (type(threshold) in (int, float) and 0 <= threshold <= 1):
+        raise PamlError(
+            f"The threshold is a score from 0 to 1, such as 0.5, not {threshold!r:.20}."
+        )

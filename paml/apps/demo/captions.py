@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +24,8 @@ class Captions:
     def __init__(self, load_captioner: Callable[[], Any]) -> None:
         self._load_captioner = load_captioner
         self._loading: Future[Any] | None = None
-        self._cached_before = 0
+        self._cached_before = self._arrived = 0
+        self._started = self._moved = 0.0
         self._starting, self._turn = threading.Lock(), threading.Lock()
 
     @property
@@ -34,27 +35,30 @@ class Captions:
     def write(self, photo: Image.Image) -> str:
         """The caption, once `load` has ended."""
         with self._turn:
-            return self._start().result()(photo)
+            return self._start(False).result()(photo)
 
-    def load(self) -> Iterator[str]:
-        """Report progress until the captioner is ready. One that failed is tried again."""
-        loading, arrived = self._start(), 0
-        started = moved = time.monotonic()
-        while not wait([loading], REPORT_SECONDS).done:
-            now, size = time.monotonic(), _cached_bytes() - self._cached_before
-            if size != arrived:
-                arrived, moved = size, now
-            if now - moved > STALL_SECONDS:
-                raise PamlError("The captioner's download has stalled. Press again to wait longer.")
-            downloaded = f", {arrived / 1e6:,.0f} MB downloaded" if arrived > 0 else ""
-            yield f"Loading the captioner: {now - started:.0f} s{downloaded}"
-        if error := loading.exception():
-            raise PamlError(f"No caption: {_plain_cause(error)}. Press again to retry.")
+    def load(self, retry: bool) -> str:
+        """Wait a moment, and return the progress, or nothing once the captioner is ready.
 
-    def _start(self) -> Future[Any]:
+        retry: start a load that failed again, and give one that stalled more time.
+        """
+        if wait([loading := self._start(retry)], REPORT_SECONDS).done:
+            if error := loading.exception():
+                raise PamlError(f"No caption: {_plain_cause(error)}. Press again to retry.")
+            return ""
+        now, arrived = time.monotonic(), _cached_bytes() - self._cached_before
+        if retry or arrived != self._arrived:
+            self._arrived, self._moved = arrived, now
+        if now - self._moved > STALL_SECONDS:
+            raise PamlError("The captioner's download has stalled. Press again to wait longer.")
+        downloaded = f", {arrived / 1e6:,.0f} MB downloaded" if arrived > 0 else ""
+        return f"Loading the captioner: {now - self._started:.0f} s{downloaded}"
+
+    def _start(self, retry: bool) -> Future[Any]:
         with self._starting:
-            if self._loading is None or (self._loading.done() and self._loading.exception()):
+            if not self._loading or (retry and self._loading.done() and self._loading.exception()):
                 self._loading, self._cached_before = Future(), _cached_bytes()
+                self._started = self._moved = time.monotonic()
                 threading.Thread(target=self._load, args=[self._loading], daemon=True).start()
             return self._loading
 

@@ -10,12 +10,15 @@ from typing import Any
 import gradio as gr
 from fastapi import Depends
 
-from ...core.downloads import public_name
+from ...core.downloads import CAPTIONER, public_name
 from ...core.errors import PamlError, show
 from ...grounding.grounder import Grounder
+from .api import add_post
 from .backend import Models
+from .guard import guard
 from .page import Page
-from .uploads import own_upload_folder, refuse_other_files
+from .script import SCRIPT
+from .uploads import MAX_UPLOAD_MB, own_upload_folder
 
 LOOPBACK = "127.0.0.1"
 STOPS = ("SIGINT", "SIGTERM", "SIGHUP")
@@ -30,7 +33,10 @@ def serve(
     host: str = LOOPBACK,
     port: int | None = None,
 ) -> None:
-    """Serve until stopped. With no `port`, the first free one from 7860 is taken."""
+    """Serve until stopped. With no `port`, the first free one from 7860 is taken.
+
+    With no `captioner`, and none built in, as in most Spaces, the page offers no caption.
+    """
 
     def load_captioner() -> Any:
         from ...captioning.captioner import Captioner
@@ -39,18 +45,20 @@ def serve(
 
     ground = Grounder.load(model, device)
     ground.name = public_name(ground.name)  # visitors see it in errors
-    models = Models(ground, load_captioner)
+    models = Models(ground, load_captioner if captioner or CAPTIONER.is_dir() else None)
     for stop in signal.Signals:
         if stop.name in STOPS and signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, lambda *_: sys.exit())
     with suppress(SystemExit), own_upload_folder():
         demo = Page(models).blocks
         try:
-            show(f"The Gradio demo is at {_launch(demo, host, port)}")
+            address = _launch(demo, host, port)
+            add_post(demo.app, models)
+            show(f"The Gradio demo is at {address}")
             demo.block_thread()
         finally:
             demo.close(verbose=False)
-    if models.captions.is_loading:
+    if models.captions and models.captions.is_loading:
         os._exit(0)  # Python would wait for the download's threads
 
 
@@ -58,6 +66,7 @@ def _launch(demo: gr.Blocks, host: str, port: int | None) -> str:
     # Gradio asks its own server whether it is up, and a proxy could not answer that.
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, [exempt, host, "localhost"]))
+    os.environ["GRADIO_RUN_HISTORY"] = "False"
     style = Path(__file__).with_name("page.css").read_text("utf-8")
     try:
         _, address, _ = demo.launch(
@@ -70,10 +79,11 @@ def _launch(demo: gr.Blocks, host: str, port: int | None) -> str:
             mcp_server=False,
             enable_monitoring=False,
             footer_links=[],
-            max_file_size="200mb",
-            app_kwargs={"dependencies": [Depends(refuse_other_files)]},
+            max_file_size=f"{MAX_UPLOAD_MB}mb",
+            app_kwargs={"dependencies": [Depends(guard)]},
             theme=gr.themes.Default(**FONTS),
-            head=f"<style>{style}</style>",  # as `css`, Gradio would rewrite its selectors
+            # As `css`, Gradio would rewrite the selectors.
+            head=f"<style>{style}</style><script>{SCRIPT}</script>",
         )
     except OSError:
         raise PamlError(

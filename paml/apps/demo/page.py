@@ -1,8 +1,12 @@
-"""The demo's layout and events. A visitor's text shows only in text boxes and pictures."""
+"""The demo's layout and events. A visitor's text shows only in text boxes and pictures.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+The server keeps nothing of a visit. Each request brings the photo's name and all of the controls,
+so that neither a lost connection nor a restart can part what is shown from what is used.
+"""
+
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -11,39 +15,36 @@ from ...captioning.noun_phrases import noun_phrases
 from ...core.errors import PamlError
 from ...core.example import PHRASES, example_photo
 from .api import add_api
-from .backend import MAX_PHRASES, NO_PHOTO, Models, Upload, with_phrases
+from .backend import GONE, MAX_PHRASES, NO_PHOTO, Models, Upload, View
 from .results import Result
-from .uploads import new_folder
+from .script import in_browser
+from .uploads import is_upload, new_folder
 
 HOUR = 3600
-MAX_CAPTION_JOBS = 8  # visitors who wait for one hold a thread each, of Gradio's 40
+KEPT_PHOTOS = 16  # encoded, of all visitors
+EXAMPLE = "example"
 HEADING = "# PAML\nSay what to look for, and get its bounding box."
 RESULT = "Result: x0, y0, x1, y1"
-SAVE = """file => {
-    if (file) Object.assign(document.createElement("a"), {href: file.url, download: ""}).click();
-}"""
-QUIET: dict[str, Any] = {
+# One plain request each, which the browser can send again.
+REQUEST: dict[str, Any] = {
+    "queue": False,
+    "trigger_mode": "always_last",
     "api_visibility": "private",
     "show_progress": "hidden",
-    "concurrency_limit": None,
 }
-
-
-@dataclass
-class Visit:
-    """Changed in place, so that an event which is under way learns of a new photo."""
-
-    path: str | None = None
-    nouns: list[str] = field(default_factory=list)  # of this photo's caption, and not yet added
+AS_TYPED: dict[str, Any] = REQUEST | {"preprocess": False}  # a slider refuses a half-typed number
 
 
 class Page:
     def __init__(self, models: Models) -> None:
         self.models = models
+        self.uploads: dict[str, Upload] = {}
+        self.own_thresholds = [
+            models.ground.choose_threshold(None, all_instances)
+            for all_instances in (False, models.ground.has_instances)
+        ]
         cleaning = HOUR, 24 * HOUR
         with gr.Blocks(title="PAML", analytics_enabled=False, delete_cache=cleaning) as self.blocks:
-            self.visit, self.photo, self.result = gr.State(Visit()), gr.State(), gr.State()
-            self.upload, self.all_instances = gr.State(time_to_live=HOUR), gr.State(False)
             gr.Markdown(HEADING, elem_id="heading")
             # On a phone, page.css deals these two columns into one.
             with gr.Row(elem_id="page"):
@@ -51,8 +52,11 @@ class Page:
                     self._add_inputs()
                 with gr.Column(scale=3):
                     self._add_outputs()
+            self._add_hidden_fields()
             self._add_events()
             add_api(models)
+            if models.captions:
+                self._add_caption_events()
 
     def _add_inputs(self) -> None:
         with gr.Row(elem_id="choose"):
@@ -67,22 +71,30 @@ class Page:
                 max_lines=MAX_PHRASES,
                 html_attributes=gr.InputHTMLAttributes(autocapitalize="none"),
             )
+            self.left_out = gr.Textbox(
+                label="Not added",
+                container=False,
+                interactive=False,
+                visible=False,
+                max_lines=4,
+                elem_classes="notice",
+            )
             has_instances = self.models.ground.has_instances
             self.switch = gr.Checkbox(
                 label="Every instance",
                 info=None if has_instances else "This model gives one box a phrase.",
                 interactive=has_instances,
             )
-            own = self.models.ground.choose_threshold(None, False)
             self.threshold = gr.Slider(
-                0, 1, own, step=0.01, label="Leave out scores under", buttons=[]
+                0, 1, self.own_thresholds[0], step=0.01, label="Leave out scores under", buttons=[]
             )
         with gr.Column(elem_id="describe"):
             # Above its button, which on a phone may be at the foot of the screen.
             self.caption = gr.Textbox(
                 label="Caption", interactive=False, max_lines=4, visible=False
             )
-            self.describe = gr.Button("Caption and ground")
+            if self.models.captions:
+                self.describe = gr.Button("Caption and ground")
 
     def _add_outputs(self) -> None:
         text = partial(gr.Textbox, interactive=False, autoscroll=False)
@@ -112,58 +124,59 @@ class Page:
                 buttons=[],
                 elem_id="maps",
             )
+
+    def _add_hidden_fields(self) -> None:
+        # The chosen photo, and the one that the last answer was for.
+        self.photo, self.shown = (gr.Textbox("", visible=False, container=False) for _ in range(2))
+        self.frame, self.reply = gr.JSON(visible=False), gr.JSON(visible=False)
         self.file = gr.File(visible=False)
+        # The browser changes these to start an event.
+        self.redraw, self.poll = (gr.Number(0, visible="hidden", container=False) for _ in range(2))
 
     def _add_events(self) -> None:
-        chosen = [self.photo, self.caption]
-        self.drop.upload(self._choose, [self.visit, self.drop], [*chosen, self.drop], **QUIET)
-        self.example.click(
-            self._try_example, [self.visit, self.phrases], [*chosen, self.phrases], **QUIET
-        )
-        # Through a State, so that no view pairs one mode with the other's threshold.
-        self.switch.change(
-            self._switch,
-            self.switch,
-            [self.all_instances, self.threshold],
-            trigger_mode="always_last",
-            **QUIET,
-        )
-        asked: list[Any] = [self.photo, self.phrases, self.threshold, self.all_instances]
-        shown = [self.picture, self.status, self.details, self.message, self.maps]
-        gr.on(
-            [each.change for each in asked],
-            self.show,
-            [self.upload, *asked],
-            [self.upload, self.result, *shown],
-            preprocess=False,  # a slider would refuse a number that is half typed
-            trigger_mode="always_last",
-            show_progress="minimal",
-            show_progress_on=self.picture,
-            api_visibility="private",
-        )
-        waiting = QUIET | dict[str, Any](concurrency_limit=MAX_CAPTION_JOBS, api_name="describe")
-        self.describe.click(self._describe, self.visit, self.caption, **waiting).then(
-            self._add_nouns, [self.visit, self.phrases], self.phrases, **QUIET
-        )
-        # Made on request, since drawing on a whole phone photo is too slow for every keystroke.
-        for button, make in (self.keep_picture, self._picture), (self.keep_json, self._json):
-            made = button.click(make, self.result, [self.file, self.status], **QUIET)
-            made.success(None, self.file, js=SAVE, **QUIET)
+        result = [self.picture, self.status, self.details, self.message]
+        drop_other = in_browser("dropOther", [self.photo, self.shown], result)
+        chosen = [self.photo, self.redraw, self.caption, self.phrases, self.left_out]
+        upload = in_browser("upload", [self.drop, self.phrases], [*chosen, self.drop])
+        self.drop.upload(**upload).then(**drop_other)
+        example = in_browser("example", [self.phrases], chosen, EXAMPLE, PHRASES[:3])
+        self.example.click(**example).then(**drop_other)
+        self.phrases.input(**in_browser("type", [self.phrases], [self.left_out]))
+        self.threshold.input(**in_browser("slide", [self.threshold], []))
+        switched = [self.threshold, self.redraw]
+        self.switch.change(**in_browser("switch", [self.switch], switched, self.own_thresholds))
 
-    def show(
-        self,
-        upload: Upload | None,
-        path: str | None,
-        text: str,
-        threshold: float | None,
-        all_instances: bool,
+        asked: list[Any] = [self.photo, self.phrases, self.threshold, self.switch]
+        gr.on(
+            [self.redraw.change, self.phrases.change, self.threshold.change],
+            self._show,
+            [*asked, self.frame],
+            [self.shown, *result, self.maps],
+            js="(...values) => window.paml.measure(values)",
+            **AS_TYPED | {"show_progress": "minimal", "show_progress_on": self.picture},
+        ).then(**drop_other)
+        # Made on request, since drawing on a whole phone photo is too slow for every keystroke.
+        for button, save in (self.keep_picture, self._picture), (self.keep_json, Result.save_json):
+            made = button.click(
+                partial(self._download, save), asked, [self.file, self.status], **AS_TYPED
+            )
+            made.success(**in_browser("save", [self.file], []))
+
+    def _add_caption_events(self) -> None:
+        inputs = [self.photo, self.phrases, self.reply]
+        outputs = [self.caption, self.poll, self.phrases, self.left_out]
+        pressed = self.describe.click(**in_browser("startCaption", [], [self.caption]))
+        for listen, retry in (pressed.then, True), (self.poll.change, False):
+            answered = listen(partial(self._describe, retry), self.photo, self.reply, **REQUEST)
+            answered.success(**in_browser("showCaption", inputs, outputs))
+
+    def _show(
+        self, photo: str, text: str, threshold: Any, all_instances: bool, frame: tuple[int, int]
     ) -> Any:
-        threshold = None if threshold is None else min(max(threshold, 0), 1)
-        view = self.models.view(upload, path, text, threshold, all_instances)
+        view = self._view(photo, text, threshold, all_instances, frame)
         width, height = view.result.size if view.result else (0, 0)
         return (
-            view.upload,
-            view.result,
+            photo,
             view.picture,
             _status(view.status, view.needs_notice),
             gr.update(visible=view.result is not None),
@@ -171,62 +184,52 @@ class Page:
             gr.update(value=view.maps, visible=bool(view.maps)),
         )
 
-    def _choose(self, visit: Visit, path: str | None) -> Any:
-        """The drop zone is emptied at once, so that the next photo can land in it."""
-        visit.path, visit.nouns = path, []
-        return visit.path, _caption(""), None
-
-    def _try_example(self, visit: Visit, text: str) -> Any:
-        *chosen, _ = self._choose(visit, str(example_photo()))
-        return *chosen, with_phrases(text, PHRASES[:3])
-
-    def _switch(self, all_instances: bool) -> tuple[bool, float]:
-        all_instances = all_instances and self.models.ground.has_instances
-        return all_instances, self.models.ground.choose_threshold(None, all_instances)
-
-    def _describe(self, visit: Visit) -> Iterator[Any]:
-        path, nouns = visit.path, []
+    def _view(self, photo: str, *asked: Any) -> View:
         try:
-            if not path:
-                raise PamlError(NO_PHOTO)
-            yield _caption("Writing a caption...")
-            for progress in self.models.captions.load():
-                if visit.path != path:
-                    yield _caption("")
-                    return
-                yield _caption(progress)
-            yield _caption("Writing a caption...")
-            text = self.models.captions.write(self.models.open(path))
-            nouns = noun_phrases(text)
+            view = self.models.view(self.uploads.get(photo), _path(photo), *asked)
         except PamlError as error:
-            text = str(error)
-        if visit.path != path:
-            text, nouns = "", []
-        visit.nouns = nouns
-        yield _caption(text)
+            return View(str(error), True)
+        if view.upload:
+            others = [each for each in self.uploads.items() if each[0] != photo]
+            # A new dictionary, since other threads read the old one.
+            self.uploads = dict([*others, (photo, view.upload)][-KEPT_PHOTOS:])
+        return view
 
-    def _add_nouns(self, visit: Visit, text: str) -> Any:
-        """An event of its own, so that it has what was typed while the caption was written."""
-        nouns, visit.nouns = visit.nouns, []
-        return with_phrases(text, nouns) if nouns else gr.skip()
-
-    def _picture(self, result: Result | None) -> Any:
+    def _describe(self, retry: bool, photo: str) -> dict[str, Any]:
+        """The browser asks again for as long as the captioner loads."""
+        assert self.models.captions
+        reply = {"photo": photo, "phrases": [], "is_loading": False}
         try:
-            if result is None:
+            if not (path := _path(photo)):
                 raise PamlError(NO_PHOTO)
-            return str(result.save_picture(self.models.open(result.path), new_folder())), gr.skip()
+            if progress := self.models.captions.load(retry):
+                return reply | {"text": progress, "is_loading": True}
+            text = self.models.captions.write(self.models.open(path))
+            return reply | {"text": text, "phrases": noun_phrases(text)}
+        except PamlError as error:
+            return reply | {"text": str(error)}
+
+    def _download(self, save: Callable[[Result, Path], Path], *asked: Any) -> Any:
+        """It answers the controls as they are now, which the screen may not yet do."""
+        view = self._view(*asked)
+        try:
+            if view.result is None:
+                raise PamlError(view.status)
+            return str(save(view.result, new_folder())), gr.skip()
         except PamlError as error:
             return None, _status(str(error), True)
 
-    def _json(self, result: Result | None) -> Any:
-        if result is None:
-            return None, _status(NO_PHOTO, True)
-        return str(result.save_json(new_folder())), gr.skip()
+    def _picture(self, result: Result, folder: Path) -> Path:
+        return result.save_picture(self.models.open(result.path), folder)
+
+
+def _path(photo: str) -> str:
+    if photo == EXAMPLE:
+        return str(example_photo())
+    if photo and not is_upload(photo):  # as one from before a restart
+        raise PamlError(GONE)
+    return photo
 
 
 def _status(text: str, needs_notice: bool) -> Any:
     return gr.update(value=text, elem_classes=["notice"] if needs_notice else [])
-
-
-def _caption(text: str) -> Any:
-    return gr.update(value=text, visible=bool(text))

@@ -19,12 +19,14 @@ class Result:
     size: tuple[int, int]
     threshold: float
     all_instances: bool
+    phrases: list[str]
     found: Grounded
 
     def save_picture(self, photo: Image.Image, folder: Path) -> Path:
         file = self._file(folder, "jpg" if max(self.size) <= MAX_JPEG_SIDE else "png")
         # A small photo is enlarged for its labels.
-        save_picture(draw_found(photo, self.found).resize(self.size), file, quality=95)
+        picture = draw_found(photo, self.found, phrases=self.phrases).resize(self.size)
+        save_picture(picture, file, quality=95)
         return file
 
     def save_json(self, folder: Path) -> Path:

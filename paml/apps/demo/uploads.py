@@ -1,6 +1,5 @@
-"""Visitors' files live in one folder, which goes when the demo stops. Nothing else is opened."""
+"""Visitors' files live in one folder, which goes when the demo stops."""
 
-import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -8,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import gradio as gr
-from fastapi import HTTPException, Request
 from gradio.utils import get_upload_folder
 
-ONLY_UPLOADS = "The demo opens no URL or path. Upload the photo, with handle_file in gradio_client."
+MAX_UPLOAD_MB = 200
+ONLY_UPLOADS = (
+    "The demo opens no URL or path. Upload the photo, as with -F photo=@photo.jpg in curl, "
+    "or handle_file in gradio_client."
+)
 
 
 @contextmanager
@@ -33,24 +34,3 @@ def is_upload(path: Any) -> bool:
     if not isinstance(path, str):
         return False
     return ".." not in Path(path).parts and Path(path).is_relative_to(get_upload_folder())
-
-
-async def refuse_other_files(request: Request) -> None:
-    """Runs before every route. Gradio would fetch a URL that is given in place of a file: by its
-    file route, or as the value of any input, even a text box.
-    """
-    if "://" in request.scope["path"]:
-        raise HTTPException(403, ONLY_UPLOADS)
-    if "json" in (request.headers.get("content-type") or "json").lower():
-        try:
-            json.loads(await request.body() or "null", object_hook=_refuse_other_file)
-        except ValueError:
-            raise HTTPException(400, "The request is not JSON.") from None
-
-
-def _refuse_other_file(value: dict[str, Any]) -> dict[str, Any]:
-    if "path" in value and not is_upload(value["path"]):
-        # The one form of refusal whose cause gradio_client passes on.
-        refusal = gr.validate(False, ONLY_UPLOADS) | {"parameter_name": "photo"}
-        raise HTTPException(422, [refusal])
-    return value

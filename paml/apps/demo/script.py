@@ -1,0 +1,150 @@
+"""What runs in the browser, which holds all that a visitor has chosen. `page.py` calls it."""
+
+import json
+from typing import Any
+
+from .backend import MAX_PHRASES
+
+# Gradio reloads the page after one lost request. The server keeps nothing of a visit, so a request
+# can simply be sent again.
+RETRY = r"""
+const send = window.fetch.bind(window);
+const offline = Object.assign(document.createElement("div"), {
+  id: "offline", role: "alert", textContent: "No connection to the demo. Trying again...",
+});
+
+async function whole(url, options) {
+  const reply = await send(url, options);
+  if (reply.status > 501) throw new Error("The demo is not running.");  // as a proxy answers
+  await reply.clone().blob();
+  return reply;
+}
+
+async function patiently(api, url, options) {
+  for (let tries = 0; tries < 3; tries++) {
+    try {
+      return await whole(url, options);
+    } catch {
+      while (!(await whole(`${api}/app_id`).catch(() => null))) {
+        document.body.append(offline);
+        await new Promise(resume => setTimeout(resume, 500));
+      }
+      offline.remove();
+    }
+  }
+  return send(url, options);
+}
+
+const latest = {};  // each event's requests go in turn, so that its last answer is the newest
+window.fetch = (url, options) => {
+  const [, api, route] = String(url).match(/(.*\/gradio_api)\/(run|upload)\b/) ?? [];
+  if (!api) return send(url, options);
+  const event = route == "run" ? JSON.parse(options.body).fn_index : route;
+  const next = () => patiently(api, url, options);
+  return (latest[event] = Promise.resolve(latest[event]).then(next, next));
+};
+"""
+
+GESTURES = r"""
+const chooser = () => document.querySelector("#photo input[type=file]");
+
+function take(event, files) {
+  if (!files.length) return;
+  event.preventDefault();
+  event.stopPropagation();
+  const first = new DataTransfer();
+  first.items.add(files[0]);
+  if (chooser()) Object.assign(chooser(), {files: first.files}).dispatchEvent(new Event("change"));
+}
+
+function enlarge(picture) {
+  const {naturalWidth: width, naturalHeight: height} = picture;
+  const now = Math.min(picture.clientWidth / width, picture.clientHeight / height);
+  const fitting = Math.min(innerWidth / width, innerHeight / height);
+  const dialog = Object.assign(document.createElement("dialog"), {id: "enlarged"});
+  const large = Object.assign(new Image(), {src: picture.src, alt: picture.alt});
+  const scale = fitting > 1.4 * now ? fitting : 2.5 * now;
+  Object.assign(large, {width: width * scale, height: height * scale});
+  Object.assign(dialog, {onclick: () => dialog.close(), onclose: () => dialog.remove()});
+  document.body.appendChild(dialog).append(large);
+  dialog.showModal();
+  large.scrollIntoView({block: "center", inline: "center"});
+}
+
+const on = (type, listener) => document.addEventListener(type, listener, true);
+on("dragover", event => event.dataTransfer.types.includes("Files") && event.preventDefault());
+on("drop", event => take(event, event.dataTransfer.files));
+// Or the drawn picture, dragged a little, would become the next photo.
+on("dragstart", event => event.target.tagName == "IMG" && event.preventDefault());
+on("click", ({target}) => {
+  if (!target.closest("#picture")) return;
+  const picture = document.querySelector("#picture img");
+  picture ? enlarge(picture) : chooser()?.click();
+});
+// Gradio would turn a threshold of 50 into 1 here.
+on("blur", event => event.target.type == "number" && event.stopPropagation());
+"""
+
+STEPS = r"""
+const update = props => ({__type__: "update", ...props});
+const note = text => update({value: text, visible: text != ""});
+const keep = count => Array(count).fill(update({}));
+const key = phrase => phrase.trim().toLowerCase();
+const lines = text => (text ?? "").split("\n").filter(key);
+let added = [];  // the phrases that came with this photo, and go with it
+let isThresholdChosen = false, changes = 0;
+
+// The phrases' field and its note, with `more` added and `gone` taken out.
+function edit(text, more, gone = []) {
+  const kept = lines(text).filter(line => !gone.includes(key(line))), known = kept.map(key);
+  const fresh = more.filter(each => !known.includes(key(each)));
+  const count = known.flatMap(line => line.split(/[,;|]|\. /)).filter(key).length;  // with lists
+  const fitting = fresh.splice(0, Math.max(0, MAX_PHRASES - count));
+  added.push(...fitting.map(key));
+  const left = `Not added, as the demo takes ${MAX_PHRASES} phrases: ${fresh.join(", ")}`;
+  // Writing the same text back could undo a key that was pressed just now.
+  const isSame = !fitting.length && kept.length == lines(text).length;
+  return [isSame ? update({}) : [...kept, ...fitting].join("\n"), note(fresh.length ? left : "")];
+}
+
+function choose(photo, text, phrases) {
+  return [photo, ++changes, note(""), ...edit(text, phrases, added.splice(0))];
+}
+
+window.paml = {
+  example: (text, photo, phrases) => choose(photo, text, phrases),
+  // The drop zone is emptied at once, so that the next photo can land in it.
+  upload: (file, text) => [...choose(file.path, text, []), null],
+  type(text) {
+    added = added.filter(each => lines(text).map(key).includes(each));
+    return note("");
+  },
+  slide: threshold => void (isThresholdChosen = threshold != null),
+  switch: (isOn, own) => [isThresholdChosen ? update({}) : own[Number(isOn)], ++changes],
+  measure(inputs) {
+    const frame = document.querySelector("#picture");
+    return [...inputs.slice(0, 4), [frame.clientWidth, frame.clientHeight]];
+  },
+  dropOther: (photo, shown) =>
+    photo == shown ? keep(4) : [null, update({value: "Working on the photo...", elem_classes: []}),
+                                update({visible: false}), ""],
+  startCaption: () => note("Writing a caption..."),
+  showCaption(photo, text, reply) {
+    if (reply?.photo != photo) return keep(4);
+    if (reply.is_loading) return [note(reply.text), ++changes, ...keep(2)];
+    return [note(reply.text), ...keep(1), ...edit(text, reply.phrases)];
+  },
+  save(file) {
+    if (file) Object.assign(document.createElement("a"), {href: file.url, download: ""}).click();
+  },
+};
+"""
+
+SCRIPT = f"if (!window.paml) {{ const MAX_PHRASES = {MAX_PHRASES}; {RETRY}{GESTURES}{STEPS}}}"
+
+
+def in_browser(step: str, inputs: list[Any], outputs: list[Any], *constants: Any) -> dict[str, Any]:
+    """The arguments of a Gradio event that calls one of `STEPS`, and never the server."""
+    given = f"...values.slice(0, {len(inputs)}), ...{json.dumps(constants)}"
+    js = f"(...values) => window.paml.{step}({given})"
+    return {"fn": None, "js": js, "inputs": inputs, "outputs": outputs, "api_visibility": "private"}
