@@ -1,4 +1,6 @@
+import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,17 @@ os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Files of few tests are the slow ones, and go first so that both processes end together."""
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda item: (counts[item.path], item.path))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch and transformers
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -49,6 +49,11 @@ TINY = {
     "intermediate_size": 32,
     "dense_loss_weight": 1.0,
 }
+LIKE_SMALL = {
+    **dict.fromkeys(["use_anchors", "use_absolute_positions", "use_place_prior"], True),
+    **dict.fromkeys(["use_text_shortcut", "use_instance_picker"], True),
+    "num_adapter_layers": 1,
+}
 
 
 OWL_TOWER = {name: value for name, value in TINY_BACKBONE.items() if "dropout" not in name}

@@ -1,13 +1,15 @@
-"""Train, evaluate and push with real processes, and then load the model by its repository's id.
+"""Train, evaluate and push, and then load the model by its repository's id in other processes.
 
 PAML_BARE_PYTHON may name the interpreter that loads it: one with only torch, transformers and
 Pillow. Without it, this one does, with the project and its extras barred.
 """
 
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +18,8 @@ from huggingface_hub import ModelCard
 from loopback_hub import LoopbackHub
 
 from paml import Grounder
-from support import run_python, squares, write_squares
+from paml.cli import main
+from support import run_python, squares, train_in_process, write_squares
 
 REPO_ID = "ada/square-finder.v1"
 PHRASES = ["the red square", "the blue square"]
@@ -54,10 +57,9 @@ def published(tiny_folder, tmp_path_factory):
     with LoopbackHub() as hub:
         env = hub.environment(folder / "author")
         options = ["--init", tiny_folder, "--data", train, "--output", run, "--max-steps", 3]
-        run_python("train_accelerate.py", *options, env=env)
-        printed = run_python(
-            "-m", "paml", "evaluate", "--model", run, "--data", test, "--json", env=env
-        )
+        assert train_in_process(*options) == 0
+        with redirect_stdout(io.StringIO()) as printed:
+            assert main(["evaluate", "--model", str(run), "--data", str(test), "--json"]) == 0
         run_python("push_to_hub.py", run, REPO_ID, env=env)
         files = hub.repos[REPO_ID].files()
         (folder / "README.md").write_bytes(files["README.md"])
@@ -66,7 +68,7 @@ def published(tiny_folder, tmp_path_factory):
             folder=folder,
             files=files,
             card=ModelCard.load(folder / "README.md"),
-            metrics=json.loads(printed.stdout),
+            metrics=json.loads(printed.getvalue()),
             boxes=[row["box"] for row in Grounder.load(run, "cpu")(photo, PHRASES)],
         )
 

@@ -12,12 +12,10 @@ from benchmarks.literal import Literal
 from modeling_paml import modeling_paml
 from paml import Grounder, PamlError
 from paml.grounding.torch_backend import TorchBackend
-from support import ROOT, TINY, squares, tiny_model, tiny_processor
+from support import LIKE_SMALL, ROOT, TINY, squares, tiny_model, tiny_processor
 
 PHOTOS = [squares(0)[0], squares(1, (40, 90))[0]]
 PHRASES = ["the red square", "dog", "a blue square , left"]
-LIKE_SMALL = {"use_anchors": True, "use_absolute_positions": True, "num_adapter_layers": 1}
-LIKE_SMALL |= {"use_place_prior": True, "use_text_shortcut": True, "use_instance_picker": True}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from PIL import Image, ImageColor
 
-from paml import Grounder
+from paml import Grounder, load_corpus
 from paml.apps.drawing import colour_of
 from paml.core.digests import value_digest, weights_digest
 from paml.core.downloads import locate
@@ -58,6 +58,24 @@ def measured_and_stored(paml, model, *data):
     return measured, stored
 
 
+@pytest.mark.parametrize(
+    ("model", "data", "every", "floor"),
+    [("small", "flickr30k_entities", 6, 78), ("base", "imagenet_mosaics", 5, 70)],
+)
+def test_a_built_in_model_meets_its_floor_on_a_sample(
+    paml, shared_data, tmp_path, model, data, every, floor
+):
+    corpus = load_corpus(shared_data / data, "test")
+    photos = set(corpus.photos[::every])
+    rows = [row for row in corpus.rows.to_list() if row["image"] in photos]
+    lines = (json.dumps({key: row[key] for key in ("image", "phrase", "box")}) for row in rows)
+    (sample := tmp_path / "sample.jsonl").write_text("\n".join(lines))
+    measured = json.loads(paml("evaluate", "--model", model, "--json", "--data", sample)[1])
+    assert measured["accuracy"] > floor
+    assert read_results(locate(model), weights_digest(Grounder.load(model).model), RESULT_TYPES)
+
+
+@pytest.mark.slow
 def test_small_meets_its_floor_and_its_stored_result(paml, shared_data):
     data = shared_data / "flickr30k_entities", "--split", "test"
     measured, stored = measured_and_stored(paml, "small", *data)
@@ -65,6 +83,7 @@ def test_small_meets_its_floor_and_its_stored_result(paml, shared_data):
     assert 68 <= measured["accuracy"] == pytest.approx(stored.accuracy, abs=0.2)
 
 
+@pytest.mark.slow
 def test_base_meets_its_floor_and_its_stored_result(paml, shared_data):
     """Another CPU may tip one close call, which is worth 0.27 points."""
     measured, stored = measured_and_stored(paml, "base", shared_data / "imagenet_mosaics")

@@ -15,6 +15,7 @@ from benchmarks.literal import Literal
 from paml import Grounder, PamlError
 from paml.apps.demo.backend import Models
 from paml.apps.drawing import format_found
+from paml.cli import main
 from paml.core.example import example_photo
 from paml.core.models import save_model
 from paml.grounding.evaluation.overlap import box_ious
@@ -22,7 +23,7 @@ from paml.grounding.loading import load_model
 from paml.grounding.onnx import export as onnx_export
 from paml.grounding.onnx.export import export_onnx
 from paml.grounding.onnx.format import FORMAT_VERSION, SETTINGS_FILE, Settings
-from support import ROOT, run_python, squares, tiny_model, tiny_processor, write_squares
+from support import LIKE_SMALL, ROOT, run_python, squares, tiny_model, tiny_processor, write_squares
 
 STORED = ROOT / "tests" / "stored"
 PHOTO = squares(4, (200, 90))[0]
@@ -34,14 +35,18 @@ def boxes(found):
 
 @pytest.fixture(scope="module")
 def tiny_folder(tmp_path_factory):
-    """As in the paper, its grid is finer than the backbone's and does not divide the photo."""
-    save_model(tiny_model(grid_size=5), tiny_processor(), folder := tmp_path_factory.mktemp("tiny"))
+    """As in the paper, its grid is finer than the backbone's and does not divide the photo. It
+    has small's parts too.
+    """
+    model = tiny_model(grid_size=5, **LIKE_SMALL)
+    save_model(model, tiny_processor(), folder := tmp_path_factory.mktemp("tiny"))
     return folder
 
 
 @pytest.fixture(scope="module")
 def tiny_onnx(tiny_folder, tmp_path_factory):
-    export_onnx(tiny_folder, folder := tmp_path_factory.mktemp("onnx") / "tiny")
+    folder = tmp_path_factory.mktemp("onnx") / "tiny"
+    assert main(["export", "--format", "onnx", "--model", str(tiny_folder), str(folder)]) == 0
     return folder
 
 
@@ -105,6 +110,7 @@ def test_evaluation_scores_an_export_as_its_model(paml, tiny_onnx, tiny_folder, 
     assert json.loads(ours) == json.loads(theirs)
 
 
+@pytest.mark.slow
 def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(small_int8, tmp_path):
     Image.open(example_photo()).save(photo := tmp_path / "photo.png")
     phrases = ["the woman", "her hair", "an orange suit"]
@@ -118,8 +124,8 @@ def test_int8_finds_what_fp32_does_with_no_torch_or_transformers(small_int8, tmp
     assert sum(file.stat().st_size for file in small_int8.iterdir()) < 80e6
 
 
-def test_an_export_names_no_path_of_this_machine(small_int8):
-    for file in small_int8.iterdir():
+def test_an_export_names_no_path_of_this_machine(tiny_onnx):
+    for file in tiny_onnx.iterdir():
         content = file.read_bytes()
         assert b"site-packages" not in content and str(ROOT).encode() not in content, file
 
@@ -136,6 +142,7 @@ def test_an_export_with_other_boxes_is_not_written(tiny_onnx, tmp_path, monkeypa
     assert [path.name for path in tmp_path.iterdir()] == ["other"]
 
 
+@pytest.mark.slow
 def test_an_int8_export_that_was_rounded_too_coarsely_is_not_written(
     small_int8, tmp_path, monkeypatch
 ):
@@ -155,17 +162,22 @@ def test_an_int8_export_that_was_rounded_too_coarsely_is_not_written(
     assert not any(tmp_path.iterdir())
 
 
-def test_an_export_is_held_to_the_weights_as_they_were_loaded(tiny_folder, tmp_path, monkeypatch):
+def test_an_export_is_held_to_the_weights_as_they_were_loaded(
+    tiny_folder, tiny_onnx, tmp_path, monkeypatch
+):
     """Writing int8 rescales the model in place. This change leaves every box where it was."""
 
-    def shift_the_scores(model, *arguments, **options):
-        model.scorer.calibration[1] += 3
-        return write_graphs(model, *arguments, **options)
+    def shift_the_scores(model, processor, folder, int8):
+        model.scorer.calibration[1] += 3  # which makes it the model of these graphs
+        shutil.copytree(tiny_onnx, folder, dirs_exist_ok=True)
+        return Settings.read(folder).weights_digest
 
-    write_graphs = onnx_export.write_graphs
+    model, processor = load_model(tiny_folder)
+    model.scorer.calibration[1] -= 3
+    save_model(model, processor, tmp_path / "lower")
     monkeypatch.setattr(onnx_export, "write_graphs", shift_the_scores)
     with pytest.raises(PamlError, match="not written, since 0 of 17 test boxes differ"):
-        export_onnx(tiny_folder, tmp_path / "out", "int8")
+        export_onnx(tmp_path / "lower", tmp_path / "out", "int8")
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,8 @@ def test_ten_kills_and_resumes_end_with_the_unbroken_runs_weights(
 ):
     flags = ["--data", boxes_file, "--init", tiny_folder, "--max-steps", 120, "--save-every", 2]
     flags += ["--validations", 20, "--set", "attention_dropout=0.1", "--resume"]
-    run_python("train_accelerate.py", *flags, "--output", tmp_path / "unbroken", env=ON_CPU)
 
-    folder, rng, while_saving = tmp_path / "killed", random.Random(0), 0
+    folder, rng, while_saving = tmp_path / "run", random.Random(0), 0
     command = [sys.executable, "-c", textwrap.dedent(FORKING), *flags, "--output", folder]
     environment = {**os.environ, **{name: str(value) for name, value in ON_CPU.items()}}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -100,6 +99,9 @@ def test_ten_kills_and_resumes_end_with_the_unbroken_runs_weights(
             while_saving += bool(partials() & new)
         start()
         assert int(server.stdout.readline()) == 0
+        assert while_saving and not partials()
 
-    assert while_saving and not partials()
-    assert_close(weights(folder), weights(tmp_path / "unbroken"), atol=0, rtol=0)
+        resumed = folder.rename(tmp_path / "resumed")
+        start()  # an unbroken run
+        assert int(server.stdout.readline()) == 0
+    assert_close(weights(resumed), weights(folder), atol=0, rtol=0)

@@ -17,7 +17,7 @@ PATIENCE = 3600  # seconds to wait for another process that is building it
 def build_if_missing(folder: Path) -> None:
     if _is_whole(folder):
         return
-    logger.info("Building base-int8 in %s. This takes a minute or two, once.", folder)
+    logger.info("Building base-int8 in %s. This takes a few minutes, once.", folder)
     from .export import export_onnx
 
     with locked(folder.with_name("build"), PATIENCE):
