@@ -74,8 +74,9 @@ def _items(phrase: str, taught: re.Pattern[str]) -> list[str]:
         is_list = False
     elif len(_split(phrase, COMMA, taught)) > 1:
         is_list = _is_comma_list(items)
-    else:  # "a cat and a dog", but not "salt and pepper"
-        is_list = all(map(_has_article, items)) and bool(_is_comma_list(items))
+    else:  # "a cat and a dog", but not "salt and pepper" or "a man wearing glasses and a hat"
+        are_short = all(_has_article(item) and len(_words(item)) <= 2 for item in items)
+        is_list = are_short and bool(_is_comma_list(items))
     if is_list is None:
         advice = "If it is a list, give each item as a phrase of its own"
         message = f"{quote(phrase)} is read as one phrase. {advice}"

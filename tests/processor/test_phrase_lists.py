@@ -41,7 +41,7 @@ def test_a_list_becomes_its_items(typed, items):
         *("a red, white and blue flag", "black and white dog", "Bolt,  hex", "left bolt, hex"),
         *("the tall, thin man", "big, old, rusty car", "a tall, gaunt man", "the man, smiling"),
         *("dog, far left", "the man, tall, thin", "a black and a white dog", "salt and pepper"),
-        *("a man with a hat and a scarf", 'the icon "cat.png"', "black/white cat", "AC/DC"),
+        *("a man wearing glasses and a hat", 'the icon "cat.png"', "black/white cat", "AC/DC"),
     ],
 )
 def test_a_description_or_a_taught_class_stays_whole(typed):
