@@ -62,7 +62,7 @@ def train(job: Job) -> int:
         suited = partial(task_class.recipe_for, init, data.training)
         recipe = choose_recipe(job, saved, lambda: suited() or default())
         task_class = find_task(recipe.task)
-        corpora, validation_corpus = divide_data(job, data, recipe, task_class)
+        corpora, validation_corpus = divide_data(data, recipe, task_class)
         set_seed(recipe.seed)
         start = Start(job, init, saved.digests if saved else None)
         task = task_class(start, recipe, corpora, validation_corpus)

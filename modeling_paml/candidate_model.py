@@ -30,6 +30,7 @@ from .detector import Detector  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
 from .detector_prefix_trees import in_shared_trees  # noqa: F401
 from .migrations import current_name  # noqa: F401
+from .pipeline_dispatch import register_pipelines  # noqa: F401
 
 # By whether the model reads roles, and whether it was taught classes.
 ENCODERS = [CandidateEncoder, ClassEncoder], [RoleEncoder, RoleClassEncoder]

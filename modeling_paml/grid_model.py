@@ -22,6 +22,7 @@ from .boxes import to_xyxy  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .grid_attention import GridAttention  # noqa: F401
 from .migrations import current_name  # noqa: F401
+from .pipeline_dispatch import register_pipelines  # noqa: F401
 from .positions import bucket  # noqa: F401
 
 

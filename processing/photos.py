@@ -141,7 +141,7 @@ def _naming_faults(name: str) -> Iterator[None]:
     except FileNotFoundError:
         raise PamlError(f"{name}: no such file") from None
     except UnidentifiedImageError:
-        raise PamlError(f"{name}: not an image in a format that Pillow reads") from None
+        raise PamlError(f"{name}: not an image in a known format, such as JPEG") from None
     except Image.DecompressionBombError:
         raise PamlError(f"{name}: over the limit of {MAX_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, EOFError) as error:

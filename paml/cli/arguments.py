@@ -50,7 +50,7 @@ def add_tiles_argument(parser: argparse.ArgumentParser) -> None:
         "--tiles",
         action=argparse.BooleanOptionalAction,
         help="also look at overlapping parts of each photo: slower, and finds smaller things "
-        "(default: only for a strip or a crowd)",
+        "(default: for a strip or a crowd, or always if the model was trained with them)",
     )
 
 

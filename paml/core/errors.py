@@ -25,10 +25,12 @@ EXTRAS = {
     "onnxruntime": "onnx",
     "onnxscript": "onnx",
     "openpyxl": "train",
+    "pillow_heif": "heic",
     "pyarrow": "train",
     "pycocoevalcap": "captions",
     "pycocotools": "train",
     "sklearn": "explain",
+    "trackers": "video",
 }
 
 

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -65,15 +63,6 @@ def list_splits(
     data: str | Path, options: ReadOptions = DEFAULTS, *, captions: bool = False
 ) -> list[str]:
     return _open(data, options, captions).splits()
-
-
-def load_background(
-    data: str | Path, split: str | None, options: ReadOptions
-) -> list[dict[str, Any]]:
-    """The rows of detection data's crowds, and one with no box for each photo that has none."""
-    whole = _open(data, options, captions=False)
-    options = replace(options, skip_bad_rows=True)
-    return list(_load(whole, _choose_split(whole, split), options).background)
 
 
 def _open(data: str | Path, options: ReadOptions, captions: bool) -> Source:

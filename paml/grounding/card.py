@@ -46,7 +46,8 @@ INSTANCES = (
 
 def _fields(config: Settings, processor: Settings, training: Training | None) -> dict[str, str]:
     fields = _subject(config.get("classes"), training) | _abilities(config, processor)
-    return fields | {"tiles": TILES if _has_tiles(training) else ""}
+    must_be_told = _has_tiles(training) and not processor["image_processor"].get("tiles")
+    return fields | {"tiles": TILES if must_be_told else ""}
 
 
 def _subject(classes: list[str] | None, training: Training | None) -> dict[str, str]:

@@ -35,8 +35,8 @@ serve({role}=Path(__file__).with_name("model"), host=host)
 """
 TEXT = """# PAML
 
-Choose a photo and say what to look for, and what is there gets a bounding box. `gradio_client`
-can call the `/ground` endpoint. `model/README.md` is the card of the {kind}.
+Choose a photo and say what to look for, and what is there gets a bounding box. A program
+can POST to `/ground`. `model/README.md` is the card of the {kind}.
 
 ## Terms
 

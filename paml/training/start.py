@@ -18,7 +18,6 @@ from ..data import (
     split_together,
     warn_of_shared_photos,
 )
-from ..data.loading import load_background
 from .checkpoints import RunState
 from .job import Job
 from .recipe import Recipe, load_recipe
@@ -43,30 +42,22 @@ def choose_recipe(
     return recipe.changed(own if provisional else job.changes)
 
 
-class Read(NamedTuple):
-    """A corpus, with the name and the split that it was read by."""
-
-    corpus: Corpus
-    data: str
-    split: str | None
-
-
 class Data(NamedTuple):
     """Each dataset's rows to train on, and its own rows to validate on, or None."""
 
-    pairs: list[tuple[Read, Read | None]]
-    validation: list[Read]  # from --val-data
+    pairs: list[tuple[Corpus, Corpus | None]]
+    validation: list[Corpus]  # from --val-data
 
     @property
     def training(self) -> list[Corpus]:
-        return [read.corpus for read, _ in self.pairs]
+        return [corpus for corpus, _ in self.pairs]
 
 
 def read_data(job: Job, captions: bool) -> Data:
     splits_of = partial(list_splits, options=job.read_options, captions=captions)
 
-    def read(data: str, split: str | None) -> Read:
-        return Read(load_corpus(data, split, job.read_options, captions=captions), data, split)
+    def read(data: str, split: str | None) -> Corpus:
+        return load_corpus(data, split, job.read_options, captions=captions)
 
     found = Data([], [])
     for data in job.validation_data or []:
@@ -75,18 +66,16 @@ def read_data(job: Job, captions: bool) -> Data:
     for data in job.data:
         splits = splits_of(data)
         training = read(data, (job.split or "train") if splits else None)
-        has_own = job.validation_split or (training.corpus.split != "val" and "val" in splits)
+        has_own = job.validation_split or (training.split != "val" and "val" in splits)
         is_used = has_own and not job.validation_data
         own = read(data, job.validation_split or "val") if is_used else None
         found.pairs.append((training, own))
     return found
 
 
-def divide_data(
-    job: Job, data: Data, recipe: Recipe, task: type[Task[Any]]
-) -> tuple[list[Corpus], Corpus]:
+def divide_data(data: Data, recipe: Recipe, task: type[Task[Any]]) -> tuple[list[Corpus], Corpus]:
     """Return the corpora to train on, the generated ones last, and the one to validate on."""
-    training, validation = task.add_generated(recipe, *_hold_out(job, data, recipe, task.detects))
+    training, validation = task.add_generated(recipe, *_hold_out(data, recipe, task.detects))
     validating = mix(validation)
     for corpus in training:
         logger.info("Training on %s", corpus.describe())
@@ -95,24 +84,16 @@ def divide_data(
     return training, validating
 
 
-def _hold_out(
-    job: Job, data: Data, recipe: Recipe, detects: bool
-) -> tuple[list[Corpus], list[Corpus]]:
+def _hold_out(data: Data, recipe: Recipe, detects: bool) -> tuple[list[Corpus], list[Corpus]]:
     """Validation takes --val-data, or else each corpus's val split, or else some of its photos."""
 
-    def whole(read: Read) -> Corpus:
-        if not detects:
-            return read.corpus
-        background = load_background(read.data, read.split, job.read_options)
-        return replace(read.corpus, background=tuple(background))
-
-    training, validation, together = [], list(map(whole, data.validation)), []
+    training, validation, together = [], data.validation[:], []
     for read, own in data.pairs:
-        corpus = _with_terms(whole(read), recipe)
+        corpus = _with_terms(read, recipe)
         if recipe.corpus not in (None, corpus.key):
             logger.warning("the recipe is for %s, not for %s", recipe.corpus, corpus.key)
         if own:
-            validation.append(whole(own))
+            validation.append(own)
         elif recipe.validation_fraction and not data.validation:
             if recipe.split_together:
                 together.append(corpus)

@@ -40,7 +40,7 @@ class Task(ABC, Generic[R]):
 
     metrics: ClassVar[type[Metrics]]  # what `validate` gives
     reads_captions: ClassVar[bool] = False
-    detects: ClassVar[bool] = False  # it also needs the photos with no object, and the crowds
+    detects: ClassVar[bool] = False  # its training photos must have every class
     idle: tuple[str, ...] = ()  # the parts of the model that this task never trains
 
     recipe: R

@@ -16,7 +16,6 @@ from pyarrow import parquet
 
 from paml.core.errors import PamlError
 from paml.data import ReadOptions, load_corpus
-from paml.data.loading import load_background
 
 SEEDED = settings(
     max_examples=15,
@@ -83,7 +82,6 @@ def rows_with(path, content):
     folder = write(path, content).parents[path.parent.name == "labels"]
     try:
         rows = triples(load_corpus(folder, options=options))
-        load_background(folder, None, options)
     except PamlError:
         return []
     finally:

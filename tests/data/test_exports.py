@@ -14,7 +14,6 @@ from paml.core.errors import PamlError
 from paml.core.provenance import TrainingData
 from paml.data import ReadOptions, list_splits, load_corpus, mix, split_by_photo
 from paml.data.held_out import check_for_training_data
-from paml.data.loading import load_background
 
 DOG = [20, 10, 100, 60]
 TURNED = [70, 0, 90, 100]  # the box 30, 40, 130, 60, after a quarter turn about its centre
@@ -22,7 +21,8 @@ TURNED = [70, 0, 90, 100]  # the box 30, 40, 130, 60, after a quarter turn about
 
 def background(data, split=None):
     return [
-        (Path(row["image"]).name, row["box"]) for row in load_background(data, split, ReadOptions())
+        (Path(row["image"]).name, row["box"])
+        for row in load_corpus(data, split, ReadOptions(skip_bad_rows=True)).background
     ]
 
 

@@ -20,7 +20,6 @@ from ...core.progress import plural
 from ...core.provenance import CUSTOM
 from ...data import Corpus, ReadOptions, load_corpus
 from ...data.held_out import choose_test_split, result_fields, short_names
-from ...data.loading import load_background
 from ..results import DetectionResult
 
 MAX_CLASSES = 2000
@@ -42,10 +41,10 @@ class DetectionTruth:
     crowds: list[Found]
 
     @classmethod
-    def of(cls, corpus: Corpus, background: Sequence[dict[str, Any]] = ()) -> "DetectionTruth":
+    def of(cls, corpus: Corpus) -> "DetectionTruth":
         if corpus.key != CUSTOM:
             raise PamlError(f"{corpus.name}: its phrases are not classes. Leave out --metric.")
-        rows = corpus.rows.to_list()
+        rows, background = corpus.rows.to_list(), corpus.background
         spellings: dict[str, str] = {}  # the model ignores case and spacing, so classes do too
         for row in (row for row in rows if row["box"]):
             spellings.setdefault(plain_name(row["phrase"]), row["phrase"])
@@ -84,10 +83,7 @@ def load_detection_truth(
 ) -> DetectionTruth:
     """corpus: that split, if it is read already."""
     split = choose_test_split(data, split, options)
-    corpus = corpus or load_corpus(data, split, options)
-    return DetectionTruth.of(
-        corpus, load_background(data, split, options) if corpus.classes else ()
-    )
+    return DetectionTruth.of(corpus or load_corpus(data, split, options))
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ class ClassValidation:
     def __init__(
         self, corpus: Corpus, classes: list[str], processor: PamlProcessor, tiles: bool
     ) -> None:
-        self.truth = DetectionTruth.of(corpus, corpus.background)
+        self.truth = DetectionTruth.of(corpus)
         self.processor, self.num_taught = processor, len(classes)
         names = {plain_name(name): name for name in [*classes, *self.truth.classes]}
         self.names = list(names.values())
