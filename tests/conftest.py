@@ -74,6 +74,14 @@ def tiny_captioner_folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tiny_sam_folder(tmp_path_factory):
+    from support import tiny_sam
+
+    tiny_sam().save_pretrained(folder := tmp_path_factory.mktemp("tiny-sam"))
+    return folder
+
+
 @pytest.fixture
 def paml(capsys):
     """Run the command line in this process. Returns (exit status, stdout, stderr)."""

@@ -262,6 +262,32 @@ def tiny_captioner(seed=0, has_detector=True, **settings):
     return model.eval(), OscarProcessor(parts.image_processor, parts.tokenizer, *limits)
 
 
+def tiny_sam():
+    """A random SAM 2, whose masks are blotches with holes."""
+    import torch
+    from transformers import Sam2Config, Sam2Model
+
+    torch.manual_seed(0)
+    stages = {"blocks_per_stage": [1] * 4, "num_attention_heads_per_stage": [1] * 4}
+    backbone = {"hidden_size": 8, "embed_dim_per_stage": [8, 12, 16, 20], **stages}
+    backbone |= {"model_type": "sam2_hiera_det_model"}
+    vision = {
+        "backbone_config": backbone,
+        "backbone_channel_list": [20, 16, 12, 8],
+        "fpn_hidden_size": 16,
+    }
+    decoder = {"hidden_size": 16, "mlp_dim": 16, "num_attention_heads": 1, "iou_head_hidden_dim": 8}
+    parts = {"prompt_encoder_config": {"hidden_size": 16}, "mask_decoder_config": decoder}
+    model = Sam2Model(Sam2Config(vision_config=vision, **parts))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim > 1:
+                parameter.normal_(std=parameter[0].numel() ** -0.5)
+        for head in model.mask_decoder.output_hypernetworks_mlps:
+            head.proj_out.bias.copy_(torch.tensor([20.0, -20.0]))
+    return model
+
+
 def near(rows, tolerance=0.02):
     close = [{k: pytest.approx(row[k], abs=tolerance) for k in ("box", "score")} for row in rows]
     return [{"phrase": row["phrase"], **own} for row, own in zip(rows, close, strict=True)]

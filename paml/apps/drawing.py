@@ -11,6 +11,8 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from ..core.errors import PamlError
+from ..core.progress import plural
+from ..data.masks import Patch, area
 from ..processing.phrases import Grounded
 from .fonts import load_font, shorten, wrap
 from .label_placement import Box, LabelPlacer
@@ -70,8 +72,10 @@ def draw_boxes(
 
 
 def format_found(row: Mapping[str, Any]) -> str:
+    """Any mask is COCO's RLE."""
     corners = ", ".join(f"{value:.0f}" for value in row["box"])
-    return f"{row['phrase']}: [{corners}], score {row['score']:.2f}"
+    line = f"{row['phrase']}: [{corners}], score {row['score']:.2f}"
+    return f"{line}, mask of {plural(area(row['mask']), 'pixel')}" if row.get("mask") else line
 
 
 def format_missing(
@@ -107,7 +111,7 @@ def draw_found(
     marks = [_mark(row, box, colours) for row, box in zip(found, boxes, strict=True)]
     for row, mark in zip(found, marks, strict=True):
         if row.get("mask") is not None:
-            _fill_mask(picture, row["mask"], mark.colour)
+            _fill_mask(picture, Patch.of(row["mask"]), mark.colour)
     _draw_marks(picture, marks, frame)
     if caption is None:
         return picture
@@ -178,15 +182,12 @@ def _mark(row: Mapping[str, Any], box: Box, colours: Mapping[str, str]) -> Mark:
     return Mark(box, PALETTE[track % len(PALETTE)], phrase, f" #{track} {score}", f"#{track}")
 
 
-def _fill_mask(picture: Image.Image, mask: np.ndarray, colour: str) -> None:
-    """The mask covers the whole picture, at any scale. Only its bounding window is painted."""
-    if not (rows := np.flatnonzero(mask.any(1))).size:
+def _fill_mask(picture: Image.Image, patch: Patch, colour: str) -> None:
+    """The whole mask covers the picture, at any scale."""
+    if not patch.pixels.size:
         return
-    band = mask[rows[0] : rows[-1] + 1]
-    columns = np.flatnonzero(band.any(0))
-    window = band[:, columns[0] : columns[-1] + 1] * np.uint8(255 * MASK_OPACITY)
-    scale = np.divide(picture.size, mask.shape[::-1])
-    start, end = np.round(scale * [[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]])
+    window = patch.pixels * np.uint8(255 * MASK_OPACITY)
+    start, end = np.round(np.divide(picture.size, patch.size) * np.reshape(patch.window, (2, 2)))
     (x, y), (width, height) = map(int, start), map(int, np.maximum(end - start, 1))
     opacity = Image.fromarray(window).resize((width, height), Image.Resampling.BILINEAR)
     picture.paste(colour, (x, y), opacity)

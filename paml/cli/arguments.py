@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
+from ..core.errors import PamlError
 from ..core.example import example_photo
 from ..data import BOX_FORMATS, STATED_SIZES, ReadOptions
 from ..grounding import PRECISIONS
 from ..processing.photo_sources import resolve
+from ..segmentation import MASK_MODEL, MASK_SIZE
 
 EXAMPLE = "example"
 PHOTO_HELP = f"a photo's path, URL or base64, or '{EXAMPLE}' for a photo of an astronaut"
@@ -51,6 +53,34 @@ def add_tiles_argument(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="also look at overlapping parts of each photo: slower, and finds smaller things "
         "(default: for a strip or a crowd, or always if the model was trained with them)",
+    )
+
+
+def add_mask_arguments(parser: argparse.ArgumentParser, meaning: str | None) -> None:
+    """meaning: of --masks, for a command that has it."""
+    add = parser.add_argument_group("masks").add_argument
+    if meaning:
+        add("--masks", action="store_true", help=meaning)
+    add("--mask-model", metavar="MODEL", help=f"a SAM 2 checkpoint (default: {MASK_MODEL})")
+    add(
+        "--mask-size",
+        type=positive_integer,
+        metavar="N",
+        help=f"pixels along its input, up to 1024 in steps of 32 (default: {MASK_SIZE})",
+    )
+
+
+def check_mask_arguments(args: argparse.Namespace) -> None:
+    if (args.mask_model or args.mask_size) and not args.masks:
+        raise PamlError("--mask-model and --mask-size are for masks. Add --masks.")
+
+
+def add_crops_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--crops",
+        type=Path,
+        metavar="FOLDER",
+        help="also save each object as a PNG, on a transparent ground with --masks",
     )
 
 

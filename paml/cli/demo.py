@@ -4,7 +4,7 @@ import argparse
 import os
 from typing import Any
 
-from .arguments import add_model_arguments
+from .arguments import add_mask_arguments, add_model_arguments
 
 
 def add_parser(subparsers: Any) -> None:
@@ -12,6 +12,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--port", type=port, help="default: the first free one from 7860")
     parser.add_argument("--captioner", metavar="MODEL", help="default: the built-in captioner")
     add_model_arguments(parser)
+    add_mask_arguments(parser, None)
     parser.set_defaults(run=run)
 
 
@@ -26,4 +27,5 @@ def run(args: argparse.Namespace) -> None:
 
     from ..apps.demo.gradio_app import serve
 
-    serve(args.model, args.captioner, args.device, port=args.port)
+    masks = args.mask_model, args.mask_size
+    serve(args.model, args.captioner, args.device, port=args.port, masks=masks)

@@ -12,11 +12,13 @@ from ..kinds import kind_of
 from .arguments import (
     add_all_argument,
     add_evaluation_arguments,
+    add_mask_arguments,
     add_model_arguments,
     add_read_arguments,
     add_regions_argument,
     add_size_argument,
     add_tiles_argument,
+    check_mask_arguments,
     read_options,
 )
 
@@ -43,6 +45,7 @@ def add_parser(subparsers: Any) -> None:
     add_size_argument(parser)
     add_tiles_argument(parser)
     add_evaluation_arguments(parser)
+    add_mask_arguments(parser, "with --all, also score masks, by COCO's mask AP")
     add_read_arguments(parser)
     add_regions_argument(parser)
     parser.set_defaults(run=run)
@@ -52,6 +55,9 @@ def run(args: argparse.Namespace) -> None:
     if args.predictions and (args.model or args.size or args.tiles):
         flag = "--model" if args.model else "--size" if args.size else "--tiles"
         raise PamlError(f"--predictions are scored with no model. Leave out {flag}.")
+    check_mask_arguments(args)
+    if args.masks and (args.metric == "sets" or not (args.all_instances or args.metric)):
+        raise PamlError("--masks are scored by COCO's AP. Pass --all, and no other --metric.")
     from ..apps.drawing import check_picture_name
     from ..core.downloads import on_disk
     from ..core.evaluation import EvaluationJob
@@ -69,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
             raise PamlError(f"{path}: this is a folder. Name a file to write.")
         if os.path.realpath(path) == os.path.realpath(Path(model, RESULTS_FILE)):
             raise PamlError(f"{path}: the model's results are kept there. Choose another name.")
-    inputs = [args.data, args.images, args.regions, args.predictions, model]
+    inputs = [args.data, args.images, args.regions, args.predictions, model, args.mask_model]
     with (
         launched_ranks(args.device) as ranks,
         claim(outputs, inputs, ranks) as claimed,
@@ -93,6 +99,9 @@ def run(args: argparse.Namespace) -> None:
             predictions=args.predictions,
             save_predictions=args.save_predictions,
             misses=args.misses,
+            masks=args.masks,
+            mask_model=args.mask_model,
+            mask_size=args.mask_size,
         )
         answers, runner = kind_of(job.model).evaluate(job)
         if not ranks.is_main:

@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,18 +14,21 @@ from ..core.errors import PamlError, show
 from .arguments import (
     add_all_argument,
     add_batch_size_argument,
+    add_crops_argument,
+    add_mask_arguments,
     add_model_arguments,
     add_phrases_argument,
     add_precision_argument,
     add_size_argument,
     add_threshold_argument,
     add_tiles_argument,
+    check_mask_arguments,
     fraction,
     positive_integer,
 )
 
 if TYPE_CHECKING:
-    from ..apps.label.labeller import Labeller, Summary
+    from ..apps.label.labeller import Labeller, ShotsOf, Summary
     from ..apps.track.queries import Query
 
 BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "coco"}
@@ -49,6 +53,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="SHARE",
         help=f"of a YOLO set's photos, for its val split (default: {VAL_SHARE})",
     )
+    add_crops_argument(parser)
     how_many = parser.add_mutually_exclusive_group()
     add_all_argument(how_many, "label every instance (the default, where the model has them)")
     how_many.add_argument("--best", action="store_true", help="label at most one box a phrase")
@@ -58,6 +63,7 @@ def add_parser(subparsers: Any) -> None:
     add_tiles_argument(parser)
     add_precision_argument(parser)
     add_batch_size_argument(parser)
+    add_mask_arguments(parser, "also label each object's mask")
     add = parser.add_argument_group("for videos").add_argument
     add("--track", action="store_true", help="follow each object, and give its rows a track_id")
     add("--every", type=positive_integer, metavar="N", help="label every Nth frame (default: 1)")
@@ -73,6 +79,7 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..apps.label.sources import find_media, is_video
 
+    check_mask_arguments(args)
     is_plain = args.out.name and ".." not in args.out.parts and not args.out.is_symlink()
     out = args.out if is_plain else Path(os.path.realpath(args.out))
     by_suffix = BY_SUFFIX | {".txt": "mot"} if args.track else BY_SUFFIX
@@ -82,12 +89,18 @@ def run(args: argparse.Namespace) -> None:
         raise PamlError(f"{args.out}: end it in .jsonl, or in .json for COCO, or pass --format")
     if layout == "mot" and not args.track:
         raise PamlError("MOTChallenge's format holds tracks. Add --track.")
+    if layout == "mot" and args.masks and not (args.draw or args.crops):
+        raise PamlError("MOTChallenge's format holds no masks. End --out in .jsonl.")
     if args.val_share is not None and (layout != "yolo" or args.val_share == 1):
         raise PamlError("--val-share is a share under 1, and is for --format yolo")
     if layout and out.is_dir() and not makes_folder:
         raise PamlError(f"{args.out}: this is a folder. Name a file to write.")
     if Path(os.path.realpath(out)) == Path.cwd() or os.path.ismount(out):
         raise PamlError(f"{args.out}: this folder cannot be replaced. Name a new one inside it.")
+    if args.crops:
+        from ..apps.crops import check_crop_folder
+
+        check_crop_folder(args.crops, [out, args.draw])
 
     kinds = ["videos"] if args.track or args.every or args.draw else ["photos", "videos"]
     kind, names = ("videos", []) if is_file else find_media(args.source, kinds, left_out=[out])
@@ -112,9 +125,12 @@ def _label_photos(args: argparse.Namespace, out: Path, layout: str, names: list[
     inputs = [args.source / name for name in names]
     with _labelling(args, out, beside, inputs) as (labeller, threshold, _):
         labeller.label(names, args.batch_size)
+        shots = partial(labeller.shots, names, threshold)
+        labeller.segment(shots)
         if labeller.ranks.is_main:
             val_share = VAL_SHARE if args.val_share is None else args.val_share
-            _report(args.out, "photo", labeller.write(names, layout, threshold, val_share))
+            _report(args, "photo", labeller.write(names, layout, threshold, val_share))
+            _save_crops(args.crops, labeller, shots)
 
 
 def _label_videos(args: argparse.Namespace, out: Path, layout: str, names: list[str]) -> None:
@@ -133,8 +149,11 @@ def _label_videos(args: argparse.Namespace, out: Path, layout: str, names: list[
     with _labelling(args, out, args.draw, inputs) as (labeller, threshold, queries):
         videos = VideoLabeller(labeller, clips, args.every or 1, queries)
         videos.label(args.batch_size)
+        shots = partial(videos.shots, threshold)
+        labeller.segment(shots)
         if labeller.ranks.is_main:
-            _report(args.out, "frame", videos.write(layout, threshold, args.draw))
+            _report(args, "frame", videos.write(layout, threshold, args.draw))
+            _save_crops(args.crops, labeller, shots)
             if names:
                 show(f"{len(clips):,} of {plural(len(names), 'video')} read")
             for phrase, count in videos.num_objects.items():
@@ -154,11 +173,13 @@ def _labelling(
     from ..core.ranks import launched_ranks
     from ..grounding.grounder import Grounder
 
+    models = on_disk(args.model), args.mask_model
     with (
         launched_ranks(args.device) as ranks,
-        claim([args.out, beside], [*inputs, on_disk(args.model)], ranks),
+        claim([args.out, beside, args.crops], [*inputs, *models], ranks),
     ):
-        ground = Grounder.load(args.model, ranks.device, args.precision, args.size, args.tiles)
+        looks = args.precision, args.size, args.tiles, args.mask_model, args.mask_size
+        ground = Grounder.load(args.model, ranks.device, *looks)
         phrases = distinct_phrases(ground, args.phrases)
         # To follow even one object, a tracker must see the others.
         all_instances = args.all_instances or (
@@ -167,13 +188,22 @@ def _labelling(
         threshold = ground.choose_threshold(args.threshold, all_instances)
         queries = plan_queries(ground, phrases, args.best) if args.track else []
         subjects = further_phrases(queries)
-        labeller = Labeller(ground, args.source, phrases, out, ranks, all_instances, subjects)
+        asked = all_instances, subjects, args.masks
+        labeller = Labeller(ground, args.source, phrases, out, ranks, *asked)
         yield labeller, threshold, queries
 
 
-def _report(out: Path, noun: str, summary: "Summary") -> None:
+def _save_crops(folder: Path | None, labeller: "Labeller", shots: "ShotsOf") -> None:
+    from ..core.progress import plural
+
+    if folder:
+        show(f"{folder}: {plural(labeller.save_crops(shots, folder), 'crop')}")
+
+
+def _report(args: argparse.Namespace, noun: str, summary: "Summary") -> None:
     from ..core.progress import plural
 
     count, boxes, unreadable = summary
     left_out = f", {unreadable:,} unreadable" if unreadable else ""
-    show(f"{out}: {plural(boxes, 'model-labelled box', 'es')} on {plural(count, noun)}{left_out}")
+    labelled = plural(boxes, "model-labelled box", "es") + ", with masks," * args.masks
+    show(f"{args.out}: {labelled} on {plural(count, noun)}{left_out}")

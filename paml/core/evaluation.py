@@ -44,6 +44,9 @@ class EvaluationJob:
     predictions: Path | None
     save_predictions: Path | None
     misses: Path | None
+    masks: bool
+    mask_model: str | None
+    mask_size: int | None
 
 
 class Answers(Protocol):

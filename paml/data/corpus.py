@@ -7,7 +7,7 @@ import re
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,7 @@ class Corpus:
     files: the annotation files and folders that were read, and the photos that gave no row.
     root: the folder whose files all belong to the data, if there is one.
     file_name: what its file is called, where `name` is its folder's. Older records have this one.
+    masks: where they were asked for, COCO's `segmentation` by the photo, the phrase and the box.
 
     Rows with the same photo and phrase are that phrase's several targets.
     """
@@ -84,6 +85,7 @@ class Corpus:
     files: tuple[Path, ...] = ()
     root: Path | None = None
     file_name: str | None = None
+    masks: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     @property
     def title(self) -> str:

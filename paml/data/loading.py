@@ -24,6 +24,7 @@ from .checks import (
 from .corpus import Corpus, Findings, as_dataset, mix
 from .layout import export_name
 from .ledger import Ledger, Note
+from .mask_checks import check_masks
 from .options import DEFAULTS, ReadOptions
 from .photo_search import PhotoSearch
 from .photos import Photos, open_photos
@@ -42,10 +43,12 @@ def load_corpus(
     options: ReadOptions = DEFAULTS,
     *,
     captions: bool = False,
+    masks: bool = False,
 ) -> Corpus:
     """Read and check one source of annotations, or several mixed into one corpus.
 
     With `captions`, each row is a caption, under both `caption` and `phrase`, and has no box.
+    With `masks`, each box of one source must have a mask, which the corpus then keeps.
     """
     named = [data] if isinstance(data, str | Path) else data
     sources = [_open(each, options, captions) for each in named]
@@ -53,7 +56,8 @@ def load_corpus(
     for source in sources:
         # In a mix, a file that has no splits is all training data. It never doubles as test data.
         joins_whole = len(sources) > 1 and split == "train" and not source.splits()
-        corpus = _load(source, None if joins_whole else _choose_split(source, split), options)
+        chosen = None if joins_whole else _choose_split(source, split)
+        corpus = _load(source, chosen, options, masks)
         _report(corpus)
         corpora.append(corpus)
     return mix(corpora)
@@ -82,18 +86,19 @@ class BadRowsError(PamlError):
         super().__init__(" ".join(filter(None, [f"{first}.", advice, f"{mend}{listed}{skip}."])))
 
 
-def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
+def _load(whole: Source, split: str | None, options: ReadOptions, with_masks: bool) -> Corpus:
     with reading(whole.identity.name):
         source, inner_split = whole.narrow(split)
     identity = source.identity
     if split and identity.key != CUSTOM:
         split = split_in_name(split) or split  # the val of refcoco_unc_val
     source.given_images = options.images
-    table = _read(source, inner_split)
+    table = _read(source, inner_split, with_masks)
     photos = _find_photos(source, table, split, options.images)
     sizes = photos.sizes[table.photo_index]
     box_format = _settle_boxes(source, table, photos, options)
     checked = check_boxes(table, sizes, box_format)
+    masks = check_masks(table, sizes, box_format, checked.faults) if with_masks else {}
     sound = np.isfinite(sizes[:, 0])
     sound[list(checked.faults)] = False
     kept, annotated = sound & ~table.is_background, int((~table.is_background).sum())
@@ -132,6 +137,10 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
         background=tuple(_arrow_table(table, photos, checked.boxes_xyxy, background).to_pylist()),
         files=tuple(filter(Path.exists, files)),
         root=whole.top_folder,
+        masks={
+            (photos.paths[table.photo_index[r]], table.phrases[r], *checked.boxes_xyxy[r]): mask
+            for r, mask in masks.items()
+        },
     )
     if bad and not (options.skip_bad_rows and kept.any()):
         advice = _advice(table, bad[0], sizes, box_format)
@@ -139,14 +148,20 @@ def _load(whole: Source, split: str | None, options: ReadOptions) -> Corpus:
     return corpus
 
 
-def _read(source: Source, split: str | None) -> Table:
+def _read(source: Source, split: str | None, with_masks: bool) -> Table:
     name = source.identity.name
     with reading(name):
-        table = collect(progress(source.rows_and_background(split), f"Reading {name}", "rows"))
+        rows = progress(source.rows_and_background(split), f"Reading {name}", "rows")
+        table = collect(rows, with_masks)
     if table.is_background.all():
         wanted = "phrases with boxes" if source.unit == "phrase" else f"{source.unit}s"
         causes = "".join(f", and {note}" for note in source.ledger.notes[:3])
         raise PamlError(f"{name}: it has no {wanted}{causes}. Check the file.")
+    if with_masks and not table.masks:
+        raise PamlError(
+            f"{name}: it gives no masks. They are read from COCO, YOLO, Label Studio "
+            "and JSON Lines."
+        )
     if source.unit == "caption":
         table.captions = list(table.phrases)
     return table

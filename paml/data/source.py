@@ -50,6 +50,7 @@ class Row(NamedTuple):
     generated: whether a program made the row from other rows.
     is_background: in detection data, a crowd or a photo with no object, and so no target.
     group: what the pieces of one object share, besides their photo and phrase.
+    mask: as COCO's `segmentation`, but with a polygon's points in the units of `box`.
     """
 
     image: str
@@ -63,6 +64,7 @@ class Row(NamedTuple):
     generated: bool = False
     is_background: bool = False
     group: Hashable = None
+    mask: Any = None
 
     @classmethod
     def bad(cls, source: str, fault: str) -> "Row":

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,12 +33,13 @@ class Table:
     generated: list[bool]
     is_background: Mask
     orientations: NDArray[np.int8]  # (rows,) the EXIF turn that each box still needs; 1 is none
+    masks: dict[int, Any]  # by row, where they are wanted
 
     def __len__(self) -> int:
         return len(self.phrases)
 
 
-def collect(rows: Iterable[Row]) -> Table:
+def collect(rows: Iterable[Row], with_masks: bool = False) -> Table:
     photos: dict[str, int] = {}
     phrases: list[str] = []
     sources: list[str] = []
@@ -45,6 +47,7 @@ def collect(rows: Iterable[Row]) -> Table:
     captions: list[str | None] = []
     members: list[list[float] | None] = []
     generated: list[bool] = []
+    masks: dict[int, Any] = {}
     photo_index, boxes, has_box, sizes = array("q"), array("d"), array("b"), array("d")
     is_background = array("b")
     for index, row in enumerate(rows):
@@ -61,6 +64,8 @@ def collect(rows: Iterable[Row]) -> Table:
         boxes.extend(NO_BOX if box is None else box)
         has_box.append(box is not None)
         sizes.extend(row.size or NO_SIZE)
+        if with_masks and row.mask:
+            masks[index] = row.mask
     return Table(
         photo_names=list(photos),
         photo_index=np.array(photo_index, dtype=np.int64),
@@ -75,6 +80,7 @@ def collect(rows: Iterable[Row]) -> Table:
         generated=generated,
         is_background=np.array(is_background, dtype=bool),
         orientations=np.ones(len(phrases), np.int8),
+        masks=masks,
     )
 
 

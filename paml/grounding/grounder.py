@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..core.batching import batched
 from ..core.downloads import is_base_int8, locate
 from ..core.errors import PamlError
+from ..core.held_photos import HeldPhoto, hold
+from ..data.masks import Patch
 from ..processing import phrase_lists
+from ..processing.photos import load_photo
 from ..processing.phrases import Grounded, per_photo
 from ..processing.resize_and_pad import ResizeAndPad
 from ..processing.suppression import Prediction, choose_threshold
@@ -23,10 +26,19 @@ from . import PRECISIONS
 from .backend import Backend
 from .onnx.format import is_onnx
 
+if TYPE_CHECKING:
+    from ..segmentation.segmenter import Embeddings, Segmenter
+
 
 class Wanted(NamedTuple):
     threshold: float = 0.0
     all_instances: bool = False
+
+
+class MaskSettings(NamedTuple):
+    model: str | Path | None = None
+    size: int | None = None
+    device: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +49,8 @@ class EncodedPhoto:
     features: Any
     crops: Crops
     crowd_features: dict[tuple[Window, ...], Any] = field(default_factory=dict)
+    whole: HeldPhoto | None = None  # for masks
+    mask_embeddings: "Embeddings" = field(default_factory=dict)
 
 
 class Grounder:
@@ -48,8 +62,10 @@ class Grounder:
         name: str = "the model",
         size: int | None = None,
         tiles: bool | None = None,
+        mask_settings: MaskSettings | None = None,
     ) -> None:
         self.backend, self.name = backend, name
+        self.mask_settings = mask_settings or MaskSettings()
         self.tiles = None if tiles == backend.resize_and_pad.tiles else tiles  # None: its default
         self.device, self.precision = backend.device, backend.precision
         self.is_resized = size not in (None, backend.resize_and_pad.image_size)
@@ -63,6 +79,8 @@ class Grounder:
         precision: str = "fp32",
         size: int | None = None,
         tiles: bool | None = None,
+        mask_model: str | Path | None = None,
+        mask_size: int | None = None,
     ) -> "Grounder":
         """Load a folder, a Hub id or a built-in name, which by default is base.
 
@@ -71,6 +89,8 @@ class Grounder:
         tiles: also look at overlapping parts of each photo, for yet smaller things. By
             default only a strip or a crowd gets them, unless the model was trained with
             them. With False no photo does.
+        mask_model, mask_size: the SAM 2 checkpoint that gives masks, and the pixels along its
+            input. It is loaded once masks are asked for.
         """
         if precision not in PRECISIONS:
             raise PamlError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
@@ -86,7 +106,14 @@ class Grounder:
             from .torch_backend import TorchBackend
 
             backend = TorchBackend.load(folder, str(model or folder), device, precision)
-        return Grounder(backend, str(model or folder.name), size, tiles)
+        masks = MaskSettings(mask_model, mask_size, device)
+        return Grounder(backend, str(model or folder.name), size, tiles, masks)
+
+    @cached_property
+    def segmenter(self) -> "Segmenter":
+        from ..segmentation.segmenter import Segmenter
+
+        return Segmenter.load(*self.mask_settings)
 
     @property
     def model(self) -> Any:
@@ -117,6 +144,7 @@ class Grounder:
         threshold: float | None = None,
         all_instances: bool = False,
         split_lists: bool = True,
+        masks: bool = False,
     ) -> Grounded:
         """Return `{"phrase", "box", "score"}` for each phrase whose score reaches `threshold`.
 
@@ -125,15 +153,17 @@ class Grounder:
         all_instances: a phrase has a row for each instance, best first. With no phrases, it gives
             every instance of its `classes`.
         split_lists: "flag, helmet, woman" is three phrases. Turn it off for rows of data.
+        masks: each row also gets a `mask`, a boolean array of the upright photo's height and width.
         """
         if phrases is None:
             phrases, all_instances = self.choose_phrases(None), True
-        return next(self.each([(photo, phrases)], 1, threshold, all_instances, split_lists))
+        return next(self.each([(photo, phrases)], 1, threshold, all_instances, split_lists, masks))
 
     def encode(self, photo: Any) -> EncodedPhoto:
         """Do a photo's share of the work now, so that later phrases cost only their own."""
-        crops = self.crop(photo)
-        return EncodedPhoto(self, self.backend.encode(crops.photos), crops)
+        whole = None if isinstance(photo, Crops) else hold(photo)
+        crops = self.crop(whole or photo)
+        return EncodedPhoto(self, self.backend.encode(crops.photos), crops, whole=whole)
 
     def crop(self, photo: Any) -> Crops:
         """Decode and shrink a photo, as a loader's thread may. The result stands in for it."""
@@ -146,6 +176,7 @@ class Grounder:
         threshold: float | None = None,
         all_instances: bool = False,
         split_lists: bool = True,
+        masks: bool = False,
     ) -> Iterator[Grounded]:
         """Ground pairs of a photo and its phrases, `batch_size` photos at a time."""
         wanted = Wanted(self.choose_threshold(threshold, all_instances), all_instances)
@@ -153,7 +184,20 @@ class Grounder:
             photos, phrases = map(list, zip(*batch, strict=True))
             asked = per_photo(phrases, len(photos))
             asked = list(map(self.choose_phrases, asked)) if split_lists else asked
-            yield from self._ground_batch(photos, asked, wanted)
+            if masks:
+                photos = [each if isinstance(each, EncodedPhoto) else hold(each) for each in photos]
+            found = self._ground_batch(photos, asked, wanted)
+            yield from map(self.add_masks, photos, found) if masks else found
+
+    def add_masks(self, photo: Any, found: Grounded, as_rle: bool = False) -> Grounded:
+        """Return the rows, each with the `mask` of its `box`. as_rle: COCO's, as for JSON."""
+        kept = None
+        if isinstance(photo, EncodedPhoto):
+            photo, kept = self._encoded(photo).whole, photo.mask_embeddings
+        boxes_xyxy = [row["box"] for row in found]
+        masks = self.segmenter(load_photo(photo), boxes_xyxy, kept) if found else []
+        pairs = zip(found, masks, strict=True)
+        return [row | {"mask": rle if as_rle else Patch.of(rle).to_array()} for row, rle in pairs]
 
     def inspect(
         self, photo: Any, phrases: list[str], **outputs_wanted: bool

@@ -91,13 +91,16 @@ class SetResult(Result):
 class DetectionResult(Result):
     """count: the true boxes.
     ap, ap50: COCO's average precision in percent, over the IoUs from 0.5 to 0.95, and at 0.5.
-    per_class: `ap`, `ap50` and `count` by the class's name.
+    mask_ap, mask_ap50: the same of masks, where they were scored.
+    per_class: those and `count`, by the class's name.
     f1, precision, recall: in percent, of all boxes that reach `threshold`, at an IoU of 0.5.
     """
 
     METRICS: ClassVar = {
         "ap": "AP",
         "ap50": "AP50",
+        "mask_ap": "Mask AP",
+        "mask_ap50": "Mask AP50",
         "f1": "F1",
         "precision": "Precision",
         "recall": "Recall",
@@ -111,15 +114,18 @@ class DetectionResult(Result):
     f1: float | None = None
     precision: float | None = None
     recall: float | None = None
+    mask_ap: float | None = None
+    mask_ap50: float | None = None
 
     def report(self) -> str:
+        columns = {key: name for key, name, _ in self.metrics() if "AP" in name}
         rows = [
-            (" ".join(name.split()), f"{own['count']:,}", f"{own['ap']:.2f}", f"{own['ap50']:.2f}")
+            (" ".join(name.split()), f"{own['count']:,}", *(f"{own[key]:.2f}" for key in columns))
             for name, own in [*self.per_class.items(), ("All classes", vars(self))]
         ]
-        table = align([("Class", "Boxes", "AP", "AP50"), *rows], "<>>>")
+        table = align([("Class", "Boxes", *columns.values()), *rows], "<>" + ">" * len(columns))
         if self.threshold is not None:
-            shares = (f"{name} {value:.2f}" for _, name, value in self.metrics()[2:])
+            shares = (f"{name} {value:.2f}" for _, name, value in self.metrics()[len(columns) :])
             table.append(f"At a score of {self.threshold:g}: {', '.join(shares)}")
         return "\n".join([self.description, *table])
 

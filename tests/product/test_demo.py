@@ -76,9 +76,10 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def server(tiny_base_folder, tiny_captioner_folder, tmp_path_factory):
+def server(tiny_base_folder, tiny_captioner_folder, tiny_sam_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     flags = "--model", tiny_base_folder, "--captioner", tiny_captioner_folder
+    flags += "--mask-model", tiny_sam_folder, "--mask-size", "64"
     with running_demo(folder, *flags) as process:
         yield process
 
@@ -117,8 +118,8 @@ def client(server):
 
 
 @pytest.fixture(scope="module")
-def ground(tiny_base_folder):
-    return Grounder.load(tiny_base_folder, "cpu")
+def ground(tiny_base_folder, tiny_sam_folder):
+    return Grounder.load(tiny_base_folder, "cpu", mask_model=tiny_sam_folder, mask_size=64)
 
 
 def lines(found):
@@ -334,6 +335,34 @@ def test_a_refusing_or_stalling_hub_a_stop_and_a_restart_leave_the_page_right(vi
         assert demo.wait(60) == 0 and files_in(demo.uploads) == [others]
 
 
+def test_the_switch_and_both_apis_give_masks(visit, ground, client, server, tmp_path):
+    page, (photo, _) = visit(), squares(1, (600, 400))
+    found = ground.add_masks(photo, ground(photo, ["the red square"]), as_rle=True)
+    ask(page, "the red square")
+    upload(page, photo)
+    page.get_by_label("Masks").check()
+    expect(result(page)).to_have_value(lines(found))
+    assert_shows(download(page, "Download picture")[1], photo, found)
+
+    photo.save(path := tmp_path / "photo.png")
+    form = {"data": {"phrases": "the red square", "masks": "true"}, "files": {"photo": png(photo)}}
+    for [row] in (
+        json.loads(download(page, "Download JSON")[1])["boxes"],
+        client.predict(handle_file(path), "the red square", masks=True, api_name="/ground"),
+        httpx.post(f"{server.address}ground", **form, trust_env=False).json(),
+    ):
+        assert row["mask"] == found[0]["mask"]
+
+
+def test_masks_are_for_the_best_boxes_of_a_crowd(ground, monkeypatch):
+    monkeypatch.setattr("paml.apps.demo.backend.MAX_MASKS", 1)
+    found, notes = Models(ground, None).find(str(example_photo()), ["dog", "red"], 0, False, True)
+    weaker, stronger = sorted(found, key=lambda row: row["score"])
+    assert (
+        weaker["mask"] is None and stronger["mask"]["size"] == [512, 512] and "best 1" in notes[0]
+    )
+
+
 def test_a_model_with_one_box_a_phrase_has_no_switch_to_tick():
     assert Page(Models(Grounder.load(STORED / "onnx-1"), None)).switch.interactive is False
 
@@ -520,7 +549,7 @@ def test_no_url_or_path_of_a_visitors_is_opened(client, server, tmp_path):
                     reply = web.post(f"gradio_api/{route}", json=body | {"data": data})
                     assert reply.status_code == 422 and "opens no URL or path" in reply.text
                 if not event["queue"]:  # the page's own, which name the photo in a text
-                    data = [place, "dog", 0, False, None][: len(event["inputs"])]
+                    data = [place, "dog", 0, False, False, None][: len(event["inputs"])]
                     reply = web.post("gradio_api/run/predict", json=body | {"data": data})
                     assert "no longer on the server" in reply.text
             for route, code in ("file=", 403), ("file/", 403), ("proxy=", 404):

@@ -178,12 +178,20 @@ def check_evaluation(snippet):
     assert snippet.metrics["mean_iou"] == pytest.approx((0.5 + 80 / 90) / 2, abs=1e-4)
 
 
+def check_masks(package, alone):
+    """The helmet is round, so its mask leaves out the top corners of its box."""
+    ours, [theirs] = package.helmet["mask"], alone.masks.numpy()
+    assert ours.shape == (512, 512) and ours[430, 400] and not (ours[350, 290] or ours[350, 500])
+    assert (ours & theirs).sum() / (ours | theirs).sum() > 0.8
+
+
 # A check takes one argument for each snippet of its page, so a new snippet cannot go unchecked.
 CHECKS = {
     "README.md": check_readme,
     "captioner.md": check_captioner,
     "data.md": check_data,
     "evaluation.md": check_evaluation,
+    "masks.md": check_masks,
     "python.md": check_python,
 }
 

@@ -26,7 +26,7 @@ ORDER = [
     ["paml.apps", "paml.hub"],
     ["paml.kinds"],
     ["paml.grounding", "paml.captioning"],
-    ["paml.training"],
+    ["paml.training", "paml.segmentation"],
     ["paml.data"],
     ["paml.core"],
     ["modeling_paml", "paml.processing"],

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from labelling import rows_of
 from PIL import Image, ImageColor
+from pycocotools.mask import toBbox
 from trackers import load_mot_file
 from videos import spoil, write_video
 
@@ -21,6 +22,7 @@ from paml.apps.track.linking import Linker
 from paml.apps.track.queries import Query, plan_queries
 from paml.core.journal import AppendLog
 from paml.grounding.torch_backend import TorchBackend
+from paml.segmentation.segmenter import Segmenter
 from support import ROOT
 
 STORED = ROOT / "tests" / "stored"
@@ -196,6 +198,49 @@ def test_mot_has_the_same_tracks_and_the_copy_a_colour_for_each(track, tmp_path)
     colours = np.array([ImageColor.getrgb(each) for each in PALETTE[:4]])
     edges = (picture.getpixel(place) for place in [(200, 100), (190, 220)])
     assert [np.abs(colours - edge).sum(1).argmin() for edge in edges] == [1, 2]
+
+
+@pytest.fixture
+def segmented(monkeypatch):
+    """Each box is filled. It lists the frame's number and its boxes' count for each encoding."""
+    calls = []
+
+    def decode(_, number, window, boxes):
+        calls.append((number, len(boxes)))
+        return (np.ones((y1 - y0, x1 - x0), bool) for x0, y0, x1, y1 in boxes)
+
+    monkeypatch.setattr(Segmenter, "encode", lambda _, photo, __: round(np.mean(photo) / 8))
+    monkeypatch.setattr(Segmenter, "_decode", decode)
+    return calls
+
+
+def test_only_objects_that_were_seen_get_masks_and_crops(
+    track, segmented, tiny_sam_folder, tmp_path
+):
+    flags = "--masks", "--mask-model", tiny_sam_folder, "--every", 3, "--crops", "crops"
+    for _ in range(2):
+        assert track("dog", *flags, "--draw", "a.mp4")[0] == 0
+        assert segmented == [(n, 2 - (n == 6) + (n > 20)) for n in range(0, 31, 3)]  # and no bush
+    for row in (rows := rows_of(tmp_path / "a.jsonl")):
+        if row["interpolated"]:
+            assert row["mask"] is None
+        else:
+            assert toBbox(row["mask"]).tolist() == pytest.approx([*row["box"][:2], 60, 60], abs=0.1)
+    crops = sorted(path.stem.split("_")[1:] for path in (tmp_path / "crops" / "dog").iterdir())
+    assert crops == [[f"{r['frame']:06d}", str(r["track_id"])] for r in rows if r["mask"]]
+    with av.open(tmp_path / "a.mp4") as copy:
+        between = list(copy.decode(video=0))[2].to_image()
+    assert between.getpixel((92, 90))[2] > 60 > between.getpixel((28, 90))[2]  # it moves along
+
+
+def test_frames_that_are_not_tracked_get_masks_too(
+    paml, clip, seen, segmented, tiny_sam_folder, tmp_path
+):
+    flags = "--model", MODEL, "--masks", "--mask-model", tiny_sam_folder, "--threshold", 0.4
+    paml("label", clip, "dog", *flags, "--every", 20, "--out", tmp_path / "a.jsonl")
+    assert segmented == [(0, 2), (20, 3)] and all(r["mask"] for r in rows_of(tmp_path / "a.jsonl"))
+    tracker = Tracker(Grounder.load(MODEL, mask_model=tiny_sam_folder), ["dog"], 0.4, masks=True)
+    assert [row["mask"].sum() for row in tracker(FRAMES[0])] == [3600, 3600]
 
 
 def test_a_folder_of_videos_is_tracked_one_by_one(track, paml, clip, seen, tmp_path):

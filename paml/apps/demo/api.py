@@ -17,7 +17,7 @@ from ...core.errors import PamlError
 from .backend import Models, phrases_in
 from .uploads import MAX_UPLOAD_MB, ONLY_UPLOADS, is_upload
 
-FIELDS = ("photo", "phrases", "threshold", "all_instances")
+FIELDS = ("photo", "phrases", "threshold", "all_instances", "masks")
 MAX_FIELDS = 100
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
@@ -45,15 +45,16 @@ def add_api(models: Models) -> None:
         phrases: list[str] | str,
         threshold: float | None = None,
         all_instances: bool = False,
+        masks: bool = False,
     ) -> list[dict[str, Any]]:
         """Return phrase, box and score for each phrase that is found, or for its instances.
 
-        A box is x0, y0, x1, y1 in the pixels of the upright photo.
+        A box is x0, y0, x1, y1 in the pixels of the upright photo, and a mask is COCO's RLE.
         """
         try:
             asked = phrases_in(phrases) if isinstance(phrases, str) else phrases
-            _check(asked, all_instances)
-            found, notes = models.find(_path(photo), asked, threshold, all_instances)
+            _check(asked, all_instances, masks)
+            found, notes = models.find(_path(photo), asked, threshold, all_instances, masks)
         except PamlError as error:
             raise gr.Error(str(error), print_exception=False) from None
         for note in notes:
@@ -69,12 +70,13 @@ def _path(photo: Any) -> str:
     return photo["path"]
 
 
-def _check(phrases: Any, all_instances: Any) -> None:
+def _check(phrases: Any, all_instances: Any, masks: Any) -> None:
     """Gradio publishes the annotations, and does not enforce them."""
     if not (isinstance(phrases, list) and all(isinstance(each, str) for each in phrases)):
         raise PamlError("phrases is a list of strings, or one string with a phrase on each line")
-    if not isinstance(all_instances, bool):
-        raise PamlError("all_instances is True or False")
+    for name, value in ("all_instances", all_instances), ("masks", masks):
+        if not isinstance(value, bool):
+            raise PamlError(f"{name} is True or False")
 
 
 def _limited(request: Request) -> Request:
@@ -95,7 +97,7 @@ def _limited(request: Request) -> Request:
     return Request(request.scope, receive)
 
 
-def _read_form(form: Any) -> tuple[IO[bytes], list[str], Any, bool]:
+def _read_form(form: Any) -> tuple[IO[bytes], list[str], Any, bool, bool]:
     for name in form:
         if name not in FIELDS:
             raise PamlError(f"There is no field {name!r:.40}. The fields are {', '.join(FIELDS)}.")
@@ -104,9 +106,10 @@ def _read_form(form: Any) -> tuple[IO[bytes], list[str], Any, bool]:
     if isinstance(photo := form.get("photo", ""), str):
         raise PamlError(ONLY_UPLOADS)
     phrases = [phrase for text in form.getlist("phrases") for phrase in phrases_in(text)]
-    all_instances: Any = BOOLEANS.get(form.get("all_instances", "false").lower())
-    _check(phrases, all_instances)
+    switches: Any = (BOOLEANS.get(form.get(name, "false").lower()) for name in FIELDS[-2:])
+    all_instances, masks = switches
+    _check(phrases, all_instances, masks)
     if (threshold := form.get("threshold")) is not None:
         with suppress(ValueError):  # `find` names the fault
             threshold = float(threshold)
-    return photo.file, phrases, threshold, all_instances
+    return photo.file, phrases, threshold, all_instances, masks

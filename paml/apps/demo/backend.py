@@ -25,6 +25,7 @@ from .results import Result
 
 PICTURE_LONG_EDGE = 1000  # pixels along the picture's long edge
 MAX_PHRASES = 12
+MAX_MASKS = 100
 NO_PHOTO = "Choose a photo first."
 GONE = "This photo is no longer on the server. Choose it again."
 
@@ -57,7 +58,7 @@ class Models:
     def __init__(self, ground: Grounder, load_captioner: Callable[[], Any] | None) -> None:
         self.ground = ground
         self.captions = Captions(load_captioner) if load_captioner else None
-        self._turn = threading.Lock()
+        self._turn, self._download = threading.Lock(), threading.Lock()
 
     def open(self, path: str, read: Callable[[Path], Any] = load_photo) -> Any:
         if not os.path.isfile(path):
@@ -71,14 +72,19 @@ class Models:
                 raise PamlError(str(error).replace(f"{Path(path).parent}{os.sep}", "")) from None
 
     def find(
-        self, path: str, phrases: list[str], threshold: float | None, all_instances: bool
+        self,
+        path: str,
+        phrases: list[str],
+        threshold: float | None,
+        all_instances: bool,
+        masks: bool = False,
     ) -> tuple[Grounded, list[str]]:
         """Return what `paml ground` would, and its warnings."""
         _check_threshold(threshold)
         photo = self.open(path, self.ground.crop)
         with self._grounding(phrases) as (phrases, notes):
             found = self.ground(photo, phrases, threshold, all_instances, split_lists=False)
-        return found, notes
+        return self._add_masks(path, found, notes) if masks else found, notes
 
     def view(
         self,
@@ -87,6 +93,7 @@ class Models:
         text: str,
         threshold: float | None,
         all_instances: bool = False,
+        masks: bool = False,
         frame: tuple[int, int] | None = None,
     ) -> View:
         """upload: what an earlier view of this photo returned.
@@ -99,13 +106,13 @@ class Models:
             if upload is None or upload.path != path:
                 upload = None
                 # The model reads the file too, as it does in `paml ground`.
-                photo, encoded = self.open(path), self.open(path, self.ground.encode)
+                photo, encoded = self.open(path), self.open(path, self._encode)
                 upload = Upload(path, photo.size, shrunk(photo, PICTURE_LONG_EDGE), encoded)
             _check_threshold(threshold)
             if not (phrases := phrases_in(text)):
                 return View("Now type what to look for.", False, upload, upload.shown)
             threshold = self.ground.choose_threshold(threshold, all_instances)
-            return self._view(upload, phrases, threshold, all_instances, frame)
+            return self._view(upload, phrases, threshold, all_instances, masks, frame)
         except PamlError as error:
             return View(str(error), True, upload, upload.shown if upload else None)
 
@@ -115,6 +122,7 @@ class Models:
         phrases: list[str],
         threshold: float,
         all_instances: bool,
+        masks: bool,
         frame: tuple[int, int] | None,
     ) -> View:
         with self._grounding(phrases) as (phrases, notes):
@@ -123,6 +131,8 @@ class Models:
                 found = self.ground(upload.encoded, phrases, threshold, True, split_lists=False)
             else:
                 found = [row for row in answers if row["score"] >= threshold]
+        if masks:
+            found = self._add_masks(upload.path, found, notes, upload.encoded.mask_embeddings)
         answered = {row["phrase"] for row in found}
         if missing := format_missing(phrases, found, threshold, [] if all_instances else answers):
             notes.insert(0, missing)
@@ -153,6 +163,26 @@ class Models:
             "\n".join(map(format_found, found)),
             Result(upload.path, upload.size, threshold, all_instances, phrases, found),
         )
+
+    def _encode(self, path: Path) -> EncodedPhoto:
+        """Without the file's bytes, which may be many, and which stay on disk."""
+        return self.ground.encode(self.ground.crop(path))
+
+    def _add_masks(
+        self, path: str, found: Grounded, notes: list[str], kept: Any = None
+    ) -> Grounded:
+        """As COCO's RLE. kept: as the segmenter takes it."""
+        if not found:
+            return found
+        with self._download:  # not in turn, so that other visitors still get their boxes
+            segmenter = self.ground.segmenter
+        best = sorted(range(len(found)), key=lambda place: -found[place]["score"])[:MAX_MASKS]
+        if len(found) > MAX_MASKS:
+            notes.append(f"The demo gives masks for the best {MAX_MASKS} boxes.")
+        boxes_xyxy = [found[place]["box"] for place in best]
+        masks = self.open(path, lambda file: segmenter(load_photo(file), boxes_xyxy, kept))
+        by_place = dict(zip(best, masks, strict=True))
+        return [row | {"mask": by_place.get(place)} for place, row in enumerate(found)]
 
     @contextmanager
     def _grounding(self, typed: list[str]) -> Iterator[tuple[list[str], list[str]]]:

@@ -32,10 +32,12 @@ def serve(
     device: str | None = None,
     host: str = LOOPBACK,
     port: int | None = None,
+    masks: tuple[str | None, int | None] = (None, None),
 ) -> None:
     """Serve until stopped. With no `port`, the first free one from 7860 is taken.
 
     With no `captioner`, and none built in, as in most Spaces, the page offers no caption.
+    masks: their model and its size. The default ones load when a visitor first wants masks.
     """
 
     def load_captioner() -> Any:
@@ -43,7 +45,9 @@ def serve(
 
         return Captioner.load(captioner, device)
 
-    ground = Grounder.load(model, device)
+    ground = Grounder.load(model, device, mask_model=masks[0], mask_size=masks[1])
+    if any(masks):
+        _ = ground.segmenter  # a fault in them is for the owner to see
     ground.name = public_name(ground.name)  # visitors see it in errors
     models = Models(ground, load_captioner if captioner or CAPTIONER.is_dir() else None)
     for stop in signal.Signals:

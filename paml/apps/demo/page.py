@@ -85,6 +85,7 @@ class Page:
                 info=None if has_instances else "This model gives one box a phrase.",
                 interactive=has_instances,
             )
+            self.masks = gr.Checkbox(label="Masks")
             self.threshold = gr.Slider(
                 0, 1, self.own_thresholds[0], step=0.01, label="Leave out scores under", buttons=[]
             )
@@ -146,9 +147,9 @@ class Page:
         switched = [self.threshold, self.redraw]
         self.switch.change(**in_browser("switch", [self.switch], switched, self.own_thresholds))
 
-        asked: list[Any] = [self.photo, self.phrases, self.threshold, self.switch]
+        asked: list[Any] = [self.photo, self.phrases, self.threshold, self.switch, self.masks]
         gr.on(
-            [self.redraw.change, self.phrases.change, self.threshold.change],
+            [self.redraw.change, self.phrases.change, self.threshold.change, self.masks.change],
             self._show,
             [*asked, self.frame],
             [self.shown, *result, self.maps],
@@ -170,10 +171,8 @@ class Page:
             answered = listen(partial(self._describe, retry), self.photo, self.reply, **REQUEST)
             answered.success(**in_browser("showCaption", inputs, outputs))
 
-    def _show(
-        self, photo: str, text: str, threshold: Any, all_instances: bool, frame: tuple[int, int]
-    ) -> Any:
-        view = self._view(photo, text, threshold, all_instances, frame)
+    def _show(self, photo: str, *asked: Any) -> Any:
+        view = self._view(photo, *asked)
         width, height = view.result.size if view.result else (0, 0)
         return (
             photo,

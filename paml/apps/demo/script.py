@@ -123,7 +123,7 @@ window.paml = {
   switch: (isOn, own) => [isThresholdChosen ? update({}) : own[Number(isOn)], ++changes],
   measure(inputs) {
     const frame = document.querySelector("#picture");
-    return [...inputs.slice(0, 4), [frame.clientWidth, frame.clientHeight]];
+    return [...inputs.slice(0, 5), [frame.clientWidth, frame.clientHeight]];
   },
   dropOther: (photo, shown) =>
     photo == shown ? keep(4) : [null, update({value: "Working on the photo...", elem_classes: []}),

@@ -10,6 +10,8 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from ...core.files import atomic_write
+from ...data.brushes import write_brush
+from ...data.masks import Patch
 from .labels import Labels, write_list
 from .record import Entry
 
@@ -48,12 +50,12 @@ def config_path(out: Path) -> Path:
 
 def write_config(labels: Labels, out: Path) -> None:
     """One that is there stays, since people add their own colours and keys."""
-    path, text = config_path(out), _config(labels.phrases)
+    path, text = config_path(out), _config(labels)
     if not path.exists():
         with atomic_write(path) as partial:
             partial.write_bytes(text)
     elif path.read_bytes() != text:
-        logger.warning("%s was kept. Check that it has these classes, or delete it.", path)
+        logger.warning("%s was kept. Check that it fits these labels, or delete it.", path)
     photos = labels.photos.resolve()
     root = photos.parents[len(_from_root(labels).parts) - 1] if photos.name else photos
     logger.info("Start Label Studio with LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true and")
@@ -81,21 +83,35 @@ def _task(labels: Labels, entry: Entry) -> dict[str, Any]:
 
 def _regions(labels: Labels, entry: Entry) -> Iterator[dict[str, Any]]:
     width, height = entry.size
-    for number, (phrase, (x0, y0, x1, y1), score) in enumerate(labels.boxes(entry), 1):
-        place = {"x": x0 / width, "y": y0 / height}
-        place |= {"width": (x1 - x0) / width, "height": (y1 - y0) / height}
-        percent = {name: round(100 * value, 6) for name, value in place.items()}
+    kind = _control(labels).lower()
+    for number, (phrase, box, score, mask) in enumerate(labels.objects(entry), 1):
+        if mask:
+            shape = {"format": "rle", "rle": write_brush(Patch.of(mask))}
+        else:
+            shape = _rectangle(box, width, height)
         yield {
             "id": f"box{number}",
-            "type": "rectanglelabels",
+            "type": kind,
             "from_name": FROM_NAME,
             "to_name": TO_NAME,
             "original_width": width,
             "original_height": height,
             "image_rotation": 0,
             "score": score,
-            "value": {**percent, "rotation": 0, "rectanglelabels": [_name(labels.phrases[phrase])]},
+            "value": {**shape, kind: [_name(labels.phrases[phrase])]},
         }
+
+
+def _rectangle(box_xyxy: list[float], width: int, height: int) -> dict[str, Any]:
+    x0, y0, x1, y1 = box_xyxy
+    place = {"x": x0 / width, "y": y0 / height}
+    place |= {"width": (x1 - x0) / width, "height": (y1 - y0) / height}
+    return {name: round(100 * value, 6) for name, value in place.items()} | {"rotation": 0}
+
+
+def _control(labels: Labels) -> str:
+    """A brush, unlike a polygon, can leave holes and paint several pieces."""
+    return "BrushLabels" if labels.masks else "RectangleLabels"
 
 
 def _from_root(labels: Labels) -> PurePosixPath:
@@ -108,11 +124,11 @@ def _from_root(labels: Labels) -> PurePosixPath:
     return PurePosixPath(*down or [labels.photos.resolve().name])
 
 
-def _config(phrases: list[str]) -> bytes:
+def _config(labels: Labels) -> bytes:
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name=TO_NAME, value=f"${TO_NAME}", zoom="true")
-    boxes = ElementTree.SubElement(view, "RectangleLabels", name=FROM_NAME, toName=TO_NAME)
-    for name in dict.fromkeys(map(_name, phrases)):
+    boxes = ElementTree.SubElement(view, _control(labels), name=FROM_NAME, toName=TO_NAME)
+    for name in dict.fromkeys(map(_name, labels.phrases)):
         label = ElementTree.SubElement(boxes, "Label", value=name)
         if "$" in name:  # a button would show a field of the task in place of $word
             label.set("html", html.escape(name))

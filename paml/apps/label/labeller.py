@@ -4,7 +4,8 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,9 +20,13 @@ from ...core.downloads import public_name
 from ...core.errors import PamlError, show
 from ...core.ranks import Ranks
 from ...grounding.grounder import Grounder
+from ...processing.photos import load_photo
 from ...processing.phrases import PhraseWarning
 from ...processing.tiles import Crops
+from ..crops import write_crops
+from ..shots import Shot
 from .labels import Labels
+from .mask_record import MaskRecord
 from .record import Done, Entry, Job, Progress
 from .sources import check_name
 from .writers import WRITERS
@@ -29,6 +34,9 @@ from .writers import WRITERS
 logger = logging.getLogger(__name__)
 
 DECODING_THREADS = 2
+
+Shots = Generator[Shot, None, None]
+ShotsOf = Callable[[str], Shots]  # goes through a run's output, under a bar of this title
 
 
 class Summary(NamedTuple):
@@ -50,6 +58,7 @@ class Labeller:
     ranks: Ranks
     all_instances: bool = False
     subjects: Sequence[str] = ()
+    with_masks: bool = False
 
     def __post_init__(self) -> None:
         self.ground.tokenize(self.phrases)  # an empty phrase is refused before anything is written
@@ -58,6 +67,7 @@ class Labeller:
         folder = _path_from(self.out, self.source)
         job = Job(folder, self.phrases, model, precision, self.all_instances, [*self.subjects])
         self.progress = Progress(self.out, job)
+        self.masks = MaskRecord(self.progress, self.ground.segmenter) if self.with_masks else None
 
     def begin(self) -> dict[str, Done]:
         """Every process must call this. It returns what earlier runs have done."""
@@ -95,14 +105,32 @@ class Labeller:
 
     def labels(self, done: Sequence[Done], threshold: float) -> Labels:
         model, job = public_name(self.ground.name), self.progress.job
-        return Labels(done, job.asked, threshold, model, self.source, job.folder)
+        return Labels(done, job.asked, threshold, model, self.source, job.folder, self.masks)
+
+    def shots(self, names: Sequence[str], threshold: float, title: str) -> Shots:
+        labels, done = self.labels([], threshold), self._all_done(names)
+        with progress_bar(title, "photos", len(names), is_shown=self.ranks.is_main) as bar:
+            for name in names:
+                if not (entry := done[name].read()).fault:
+                    load = partial(load_photo, self.source / name)
+                    yield Shot(name, entry.digest, list(labels.rows(entry)), load)
+                bar.update()
+
+    def segment(self, shots: ShotsOf) -> None:
+        """Every process must call this, once the boxes are recorded."""
+        if self.masks:
+            with closing(shots("Segmenting")) as each:
+                self.masks.complete(each, self.ranks)
+
+    def save_crops(self, shots: ShotsOf, folder: Path) -> int:
+        with closing(shots("Cropping")) as each:
+            masked = map(self.masks.add, each) if self.masks else each
+            return write_crops(masked, self.phrases, folder)
 
     def write(
         self, names: Sequence[str], layout: str, threshold: float, val_share: float
     ) -> Summary:
-        done = self.progress.index(self.source)
-        if changed := [name for name in names if name not in done]:
-            raise PamlError(f"{self.source / changed[0]}: it changed meanwhile. Run this again.")
+        done = self._all_done(names)
         readable = [done[name] for name in names if not done[name].fault]
         for fault in filter(None, (done[name].fault for name in names)):
             logger.warning("unreadable: %s", fault)
@@ -116,6 +144,12 @@ class Labeller:
         if writer.write_beside:
             writer.write_beside(labels, self.out)
         return Summary(len(readable), boxes, len(names) - len(readable))
+
+    def _all_done(self, names: Sequence[str]) -> dict[str, Done]:
+        done = self.progress.index(self.source)
+        if changed := [name for name in names if name not in done]:
+            raise PamlError(f"{self.source / changed[0]}: it changed meanwhile. Run this again.")
+        return done
 
     def _decode(self, names: list[str]) -> list[tuple[Entry, Crops | None]]:
         """Photos are made small here, so that the waiting ones take little memory."""

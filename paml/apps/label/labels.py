@@ -3,10 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
+from ...data.masks import Rle
 from ...data.source import LABELS_VERSION
+from .mask_record import MaskRecord
 from .record import Done, Entry
 
 
@@ -22,6 +25,7 @@ class Labels:
     model: str
     photos: Path
     to_photos: str
+    masks: MaskRecord | None = None
     val_share: float = 0.0
 
     @property
@@ -42,6 +46,12 @@ class Labels:
     def rows(self, entry: Entry) -> Iterator[dict[str, Any]]:
         for number, box, score in self.boxes(entry):
             yield {"phrase": self.phrases[number], "box": box, "score": score}
+
+    def objects(self, entry: Entry) -> Iterator[tuple[int, list[float], float, Rle | None]]:
+        """A photo's `boxes`, each with its mask if the run has them."""
+        masks = self.masks.read(entry.digest, None, list(self.rows(entry))) if self.masks else []
+        for (number, box, score), mask in zip_longest(self.boxes(entry), masks):
+            yield number, box, score, mask
 
 
 def write_list(file: TextIO, items: Iterable[Any]) -> int:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -107,7 +107,7 @@ class Video:
         with container:
             yield Reader(container, bool(holes))
 
-    def frames(self, gaps: list[Gap] | None = None) -> Iterator[Frame]:
+    def frames(self, gaps: list[Gap] | None = None) -> Generator[Frame, None, None]:
         """Decode from the start, since a seek does not tell a frame's number.
 
         Frames that cannot be decoded keep their numbers, and are added to `gaps`.

@@ -5,14 +5,18 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
+import numpy as np
 from av.container import OutputContainer
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 from PIL import Image, ImageOps
 
 from ...core.errors import PamlError
 from ...core.files import atomic_write, remove_leftovers
+from ...data.masks import Patch, pixel_window
+from ...processing.phrases import Grounded
 from ..drawing import draw_found
 from ..track.interpolation import FrameRows
 from .clips import Clip, output_paths
@@ -95,13 +99,32 @@ def _encode(video: Video, drawn: Pictures, path: Path) -> None:
 
 def _drawn(video: Video, labelled: Iterator[FrameRows], phrases: Sequence[str]) -> Pictures:
     """A frame that was passed over keeps the last boxes."""
-    waiting, found = next(labelled, None), []
+    waiting = next(labelled, None)
+    found: Grounded = []
     with progress_bar("Drawing", "frames", video.expected_frames) as bar:
         for frame in video.frames():
             if waiting and waiting.number == frame.number:
-                found, waiting = waiting.rows, next(labelled, None)
+                found, waiting = _keeping_masks(waiting.rows, found), next(labelled, None)
             yield frame, draw_found(video.photo(frame), found, phrases=phrases)
             bar.update()
+
+
+def _keeping_masks(rows: Grounded, before: Grounded) -> Grounded:
+    """An interpolated box shows its track's last mask, stretched, or masks would flicker."""
+    seen = {row.get("track_id"): row.get("seen", row) for row in before}
+    return [
+        row | {"mask": _stretched(last, row["box"]), "seen": last}
+        if row.get("interpolated") and (last := seen.get(row["track_id"], {})).get("mask")
+        else row
+        for row in rows
+    ]
+
+
+def _stretched(row: dict[str, Any], box_xyxy: Sequence[float]) -> np.ndarray:
+    patch = Patch.of(row["mask"])
+    old = Image.fromarray(patch.to_array()).crop(pixel_window(row["box"], patch.size))
+    x0, y0, x1, y1 = pixel_window(box_xyxy, patch.size)
+    return Patch(np.asarray(old.resize((x1 - x0, y1 - y0))), x0, y0, patch.size).to_array()
 
 
 def _as_frame(picture: Image.Image, width: int, height: int) -> av.VideoFrame:

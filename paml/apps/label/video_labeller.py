@@ -1,22 +1,30 @@
 """The run on videos: ground the frames that are not done, and write a row for each box.
 
 Tracks are made from the record, as the output is written. So a resumed run has the same ids.
+Masks come after the tracks, for the objects that were seen. An interpolated row's is None: its
+object is hidden, or else nothing has looked at its frame.
 """
 
 import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+
+from PIL import Image
 
 from ...core.batching import batched, prefetch
 from ...core.errors import PamlError
+from ...processing.phrases import Grounded
 from ...processing.tiles import Crops
+from ..shots import Shot
 from ..track.interpolation import FrameRows, follow
 from ..track.queries import Query
 from .clips import Clip
-from .labeller import DECODING_THREADS, Labeller, Summary, log_resumed, progress_bar
+from .labeller import DECODING_THREADS, Labeller, Shots, Summary, log_resumed, progress_bar
 from .labels import Labels
 from .record import Done, Entry
 from .video import Frame
@@ -58,17 +66,33 @@ class VideoLabeller:
                     bar.update(len(batch) * ranks.count)
             bar.n = bar.total = sum(1 for clip in self.clips for _ in self._wanted(clip))
 
+    def shots(self, threshold: float, title: str) -> Shots:
+        """Each labelled frame. A video is decoded only as far as one is loaded."""
+        labels, done = self.labeller.labels([], threshold), self._all_done()
+        total = sum(1 for clip in self.clips for _ in self._wanted(clip))
+        with progress_bar(title, "frames", total, is_shown=self.labeller.ranks.is_main) as bar:
+            for clip in self.clips:
+                name = clip.name or clip.video.path.name
+                with closing(clip.video.frames()) as decoded:
+                    for frame in (f for f in self._frames(clip, done, labels) if f.is_labelled):
+                        load = partial(_photo, clip, decoded, frame.number)
+                        yield Shot(name, clip.digest, _seen(frame.rows), load, frame.number)
+                        bar.update()
+
     def write(self, layout: str, threshold: float, copies: Path | None) -> Summary:
-        done = self.labeller.progress.index(self.labeller.source)
+        done = self._all_done()
         for clip in self.clips:
-            if not all(name in done for name in self._wanted(clip)):
-                raise PamlError(f"{clip.video.path}: it changed meanwhile. Run this again.")
             for gap in clip.gaps:
                 logger.warning("unreadable: %s: %s", clip.video.path, gap)
         labels = self.labeller.labels([], threshold)
 
         def frames(clip: Clip) -> Iterator[FrameRows]:
-            return self._frames(clip, done, labels)
+            for frame in self._frames(clip, done, labels):
+                if labels.masks:
+                    masks = iter(labels.masks.read(clip.digest, frame.number, _seen(frame.rows)))
+                    for row in frame.rows:
+                        row["mask"] = None if row.get("interpolated") else next(masks)
+                yield frame
 
         as_folder = layout == "mot" and self.labeller.source.is_dir()
         with self.labeller.progress.publishing(as_folder) as staged:
@@ -78,6 +102,13 @@ class VideoLabeller:
         step = 1 if self.queries else self.every
         count = sum(number % step == 0 for clip in self.clips for number in clip.numbers)
         return Summary(count, boxes, sum(len(gap.numbers) for c in self.clips for gap in c.gaps))
+
+    def _all_done(self) -> dict[str, Done]:
+        done = self.labeller.progress.index(self.labeller.source)
+        for clip in self.clips:
+            if not all(name in done for name in self._wanted(clip)):
+                raise PamlError(f"{clip.video.path}: it changed meanwhile. Run this again.")
+        return done
 
     def _wanted(self, clip: Clip) -> Iterator[str]:
         return (clip.entry_name(number) for number in clip.numbers if number % self.every == 0)
@@ -116,3 +147,14 @@ class VideoLabeller:
         linker = Linker(self.queries, labels.threshold, clip.frame_rate, self.every)
         self._objects[clip] = linker.num_objects
         return follow(frames, linker)
+
+
+def _seen(rows: Grounded) -> Grounded:
+    return [row for row in rows if not row.get("interpolated")]
+
+
+def _photo(clip: Clip, decoded: Iterator[Frame], number: int) -> Image.Image:
+    for frame in decoded:
+        if frame.number == number:
+            return clip.video.photo(frame)
+    raise PamlError(f"{clip.video.path}: it changed meanwhile. Run this again.")

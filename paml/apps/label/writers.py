@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TextIO
 
 from ...core.files import write_json_lines
+from ...data.masks import area
 from .label_studio import write_config, write_tasks
 from .labels import Labels, write_list
 from .record import Entry
@@ -17,8 +18,11 @@ def write_jsonl(labels: Labels, path: Path) -> int:
         image = str(PurePosixPath(labels.to_photos, entry.name))
         return {"image": f"./{image}" if image[0].isspace() else image}  # readers trim a cell
 
-    rows = (place(e) | row | labels.origin for e in labels.entries() for row in labels.rows(e))
-    return write_json_lines(path, rows)
+    def rows(entry: Entry) -> Iterator[dict[str, Any]]:
+        for row, (*_, mask) in zip(labels.rows(entry), labels.objects(entry), strict=True):
+            yield place(entry) | row | ({"mask": mask} if mask else {}) | labels.origin
+
+    return write_json_lines(path, (row for entry in labels.entries() for row in rows(entry)))
 
 
 def write_coco(labels: Labels, path: Path) -> int:
@@ -55,11 +59,13 @@ WRITERS = {
 
 def _annotations(labels: Labels) -> Iterator[dict[str, Any]]:
     numbered = enumerate(labels.entries(), 1)
-    found = ((image, *box) for image, entry in numbered for box in labels.boxes(entry))
-    for number, (image, phrase, (x0, y0, x1, y1), score) in enumerate(found, 1):
+    found = ((image, *box) for image, entry in numbered for box in labels.objects(entry))
+    for number, (image, phrase, (x0, y0, x1, y1), score, mask) in enumerate(found, 1):
         width, height = round(x1 - x0, 2), round(y1 - y0, 2)
         ids = {"id": number, "image_id": image, "category_id": phrase + 1}
-        box = {"bbox": [x0, y0, width, height], "area": round(width * height, 2)}
+        box: dict[str, Any] = {"bbox": [x0, y0, width, height], "area": round(width * height, 2)}
+        if mask:
+            box |= {"area": area(mask), "segmentation": mask}
         yield ids | box | {"iscrowd": 0, "score": score}
 
 

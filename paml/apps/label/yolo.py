@@ -7,12 +7,15 @@ import warnings
 from collections import Counter
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import yaml
 from PIL import Image
 
 from ...core.digests import value_digest
 from ...core.pictures import save_picture
+from ...data.masks import Patch
 from ...processing.photos import is_plain, load_photo
+from ...segmentation.polygons import to_polygon
 from .labels import Labels
 from .sources import COPIES_MARK
 
@@ -38,10 +41,10 @@ def write_yolo(labels: Labels, folder: Path) -> int:
             stem += f"-{value_digest(entry.name)[:12]}"
         name = _place_photo(labels.photos / entry.name, folder / "images", stem)
         draws[name] = int(str(entry.digest)[:12], 16) / 16**12
-        (width, height), lines = entry.size, []
-        for number, (x0, y0, x1, y1), _ in labels.boxes(entry):
-            centre = (x0 + x1) / 2 / width, (y0 + y1) / 2 / height
-            numbers = *centre, (x1 - x0) / width, (y1 - y0) / height
+        lines = []
+        for number, (x0, y0, x1, y1), _, mask in labels.objects(entry):
+            box = [((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0)]
+            numbers = np.divide(to_polygon(Patch.of(mask)) if mask else box, entry.size).flat
             lines.append(f"{number} {' '.join(f'{value:.7f}' for value in numbers)}\n")
         (folder / "labels" / f"{stem}.txt").write_text("".join(lines))
         count += len(lines)

@@ -6,7 +6,8 @@ from itertools import count
 from typing import Any
 
 from ...core.errors import PamlError
-from ...grounding.grounder import Grounder
+from ...core.held_photos import hold
+from ...grounding.grounder import EncodedPhoto, Grounder
 from ...processing.phrases import Grounded, per_photo
 from ..distinct_phrases import distinct_phrases
 from .queries import further_phrases, plan_queries
@@ -19,6 +20,7 @@ class Tracker:
     threshold: by default the model's own. Weaker boxes can continue a track, but start none.
     best: each phrase has one object at a time.
     frame_rate: how many frames it is given for each second of the video.
+    masks: each row also gets a `mask`.
     """
 
     def __init__(
@@ -28,6 +30,7 @@ class Tracker:
         threshold: float | None = None,
         best: bool = False,
         frame_rate: float = 30.0,
+        masks: bool = False,
     ) -> None:
         try:  # late, so that `from paml import *` needs no extra
             from .linking import Linker
@@ -37,7 +40,7 @@ class Tracker:
 
         if not 0 < frame_rate < math.inf:
             raise PamlError(f"frame_rate must be above 0, not {frame_rate}")
-        self.ground = ground
+        self.ground, self.masks = ground, masks
         self.phrases = distinct_phrases(
             ground, None if phrases is None else per_photo(phrases, 1)[0]
         )
@@ -57,5 +60,7 @@ class Tracker:
 
         After the first frame, a new object shows from the second frame that it is seen in.
         """
+        frame = hold(frame) if self.masks and not isinstance(frame, EncodedPhoto) else frame
         found = self.ground(frame, self._asked, 0, self.ground.has_instances, split_lists=False)
-        return self._linker.update(found, next(self._numbers)).rows
+        rows = self._linker.update(found, next(self._numbers)).rows
+        return self.ground.add_masks(frame, rows) if self.masks else rows

@@ -47,7 +47,7 @@ class Coco(SingleFile, Detection):
         if is_crowd and _is_cvats_mask(thing):
             self.ledger.count("mask", "that CVAT marks as a crowd, read as one object", where)
             is_crowd = False
-        yield row._replace(is_background=is_crowd)
+        yield row._replace(is_background=is_crowd, mask=thing.get("segmentation"))
 
 
 class ById:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..boxes import as_numbers, bounding_box, ellipse_corners, rotated
+from ..brushes import read_brush
 from ..catalogue import custom
 from ..filetypes.json_values import parse_json
 from ..filetypes.numbers import parse_number
@@ -22,8 +23,11 @@ from .columns import likeness_to_header
 Fields = dict[str, Any]
 
 ANSWERS = ("annotations", "completions", "predictions")
-GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "points", "item_index")
-NAMING = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels", "choices", "text")
+GEOMETRY = ("x", "y", "width", "height", "radiusX", "radiusY", "points", "rle", "item_index")
+NAMING = (
+    *("rectanglelabels", "polygonlabels", "ellipselabels", "brushlabels"),
+    *("labels", "choices", "text"),
+)
 
 
 class Answer(NamedTuple):
@@ -100,13 +104,16 @@ class LabelStudio(SingleFile, Detection):
 
     def _region(self, where: str, region: Fields, photos: list[str]) -> Iterator[Row]:
         size = stated_size(region, "original_width", "original_height")
-        if (box := _box(region, size)) is None:
-            outcome = "left out, as only rectangles, polygons and ellipses count"
+        box, mask = _brush(region, size) if "rle" in region else (_box(region, size), None)
+        if box is None:
+            outcome = "left out, as it is no rectangle, polygon, ellipse or painted brush mask"
             self.ledger.warn("region", outcome, where)
             return
+        if "points" in region:
+            mask = [[parse_number(value) / 100 for point in region["points"] for value in point]]
         photo = photos[region.get("item_index") or 0]
         for label in dict.fromkeys(next(filter(None, map(region.get, NAMING)), [""])):
-            yield Row(photo, label, box, where, size)
+            yield Row(photo, label, box, where, size, mask=mask)
 
 
 def _full_task(where: str, fields: Fields) -> Task:
@@ -147,7 +154,7 @@ def _add_short(task: Task, fields: Fields) -> None:
 def _short_results(fields: Fields) -> list[Fields]:
     values = (_unquoted(value) for value in fields.values())
     items = (item for value in values for item in (value if isinstance(value, list) else [value]))
-    return [item for item in items if isinstance(item, dict) and item.keys() & {*GEOMETRY, "rle"}]
+    return [item for item in items if isinstance(item, dict) and item.keys() & GEOMETRY]
 
 
 def _unquoted(value: Any) -> Any:
@@ -164,6 +171,15 @@ def _photos(data: Fields) -> list[str]:
         if is_text and (len(values) == 1 or any(map(photo_suffix, names[0].split("?")))):
             return names
     raise ValueError("it names no photo")
+
+
+def _brush(region: Fields, size: tuple[float, float] | None) -> tuple[list[float] | None, Any]:
+    """The box around it and its mask. One that was rubbed out whole has no box."""
+    if not size:
+        raise ValueError("it is a brush mask, but has no original_width and original_height")
+    patch = read_brush(region["rle"], size)
+    box = [value / side for value, side in zip(patch.window, size * 2, strict=True)]
+    return box if patch.pixels.size else None, patch.to_rle()
 
 
 def _box(region: Fields, size: tuple[float, float] | None) -> list[float] | None:

@@ -106,6 +106,8 @@ class OwnData(Detection):
             )
             size = width, height
         row = Row(image, "", None, where, size, generated=_is_set(fields, columns.generated))
+        if len(boxes) == 1:
+            row = row._replace(mask=fields.get("mask"))
         if self.is_exhaustive and _is_set(fields, columns.crowd):
             row = row._replace(is_background=True)
         targets: list[Any] = boxes or [None]

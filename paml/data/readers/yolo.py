@@ -98,7 +98,8 @@ class Yolo(Detection):
         shape, box = read_shape(values, "kpt_shape" in manifest.settings, has_id)
         if shape is not Shape.BOX:
             self.ledger.count("row", f"read as {shape.value}", where)
-        yield Row(photo, name, box, where)
+        polygon = values[: len(values) // 2 * 2 - 2 * has_id]
+        yield Row(photo, name, box, where, mask=[polygon] if shape is Shape.POLYGON else None)
 
     def _lines(self, labels: Path) -> list[tuple[int, list[str]]]:
         lines = map(_fields, TextFile(labels, self.encoding).read().split("\n"))

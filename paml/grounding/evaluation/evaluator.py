@@ -16,10 +16,19 @@ from ...core.ranks import Ranks
 from ...core.results import Result
 from ...data import Corpus, load_corpus
 from ...data.held_out import check_for_training_data, choose_test_split
+from ...processing.photos import load_photo
 from ..grounder import Grounder
 from ..phrase_checks import check_phrases
 from ..results import RESULT_TYPES
-from .detection import Detections, DetectionTruth, has_classes, load_detection_truth
+from .detection import (
+    MAX_DETECTIONS,
+    Detections,
+    DetectionTruth,
+    Found,
+    best_of_each_photo,
+    has_classes,
+    load_detection_truth,
+)
 from .prediction_files import read_predictions
 from .scoring import Box, BoxAnswers
 from .sets import SetAnswers, target_sets
@@ -34,15 +43,15 @@ Answer = tuple[str, str, Box, float]  # path, phrase, box and score
 def evaluate(job: EvaluationJob) -> Evaluation:
     if job.regions:
         raise PamlError("--regions is for a captioner. Name one with --model.")
-    looks = job.precision, job.size, job.tiles
+    looks = job.precision, job.size, job.tiles, job.mask_model, job.mask_size
     make_evaluator = partial(Evaluator, job.model, job.batch_size, job.ranks, job.journal, *looks)
     if job.all_instances:
         if job.misses or job.predictions:
             raise PamlError("--misses and --predictions are for one box a phrase. Leave out --all.")
         split = choose_test_split(job.data, job.split, job.read_options)
-        corpus = load_corpus(job.data, split, job.read_options)
-        metric = job.metric or ("ap" if has_classes(corpus) else "sets")
-        if not job.metric and corpus.key == CUSTOM and not corpus.classes:
+        corpus = load_corpus(job.data, split, job.read_options, masks=job.masks)
+        metric = job.metric or ("ap" if job.masks or has_classes(corpus) else "sets")
+        if not (job.metric or job.masks) and corpus.key == CUSTOM and not corpus.classes:
             kind = "classes" if metric == "ap" else "referring expressions"
             logger.info("Its phrases look like %s. --metric chooses.", kind)
         if metric == "sets":
@@ -52,7 +61,7 @@ def evaluate(job: EvaluationJob) -> Evaluation:
         truth = load_detection_truth(job.data, split, job.read_options, corpus)
         job.claim.protect_inputs([*corpus.files, *truth.photos])
         evaluator = make_evaluator()
-        return Evaluation(evaluator.detect(truth), evaluator)
+        return Evaluation(evaluator.detect(truth, job.masks), evaluator)
 
     targets = load_targets(job.data, job.split, job.read_options)
     job.claim.protect_inputs([*targets.corpus.files, *targets.corpus.photos])
@@ -75,9 +84,12 @@ class Evaluator(Runner):
         precision: str = "fp32",
         size: int | None = None,
         tiles: bool | None = None,
+        mask_model: str | None = None,
+        mask_size: int | None = None,
     ) -> None:
         super().__init__(model, batch_size, ranks, journal)
-        self.grounder = grounder = Grounder.load(model, ranks.device, precision, size, tiles)
+        looks = precision, size, tiles, mask_model, mask_size
+        self.grounder = grounder = Grounder.load(model, ranks.device, *looks)
         self.is_resized = grounder.is_resized
         self.digest, settings = grounder.identify()
         self.settings = settings, grounder.device, grounder.precision
@@ -96,17 +108,23 @@ class Evaluator(Runner):
         boxes_xyxy, scores = map(list, zip(*(found[each] for each in questions), strict=True))
         return BoxAnswers(targets, boxes_xyxy, scores, is_training_data)
 
-    def detect(self, truth: DetectionTruth) -> Detections:
+    def detect(self, truth: DetectionTruth, with_masks: bool = False) -> Detections:
         """Look for every class in every photo. Every process must call this."""
         threshold = self.grounder.choose_threshold(None, all_instances=True)
         is_training_data = check_for_training_data(self.training, truth.corpus)
+        mask_digest = with_masks and self.grounder.segmenter.digest  # it loads before the work
         boxed = Targets.of(truth.corpus)
         self._check_phrases(boxed.phrases, boxed.sources)
         counts = plural(len(truth.classes), "class", "es"), plural(len(truth.photos), "photo")
         logger.info("Detecting %s in %s on %s", *counts, self.grounder.device)
         photos = [(path, truth.classes, "all") for path in truth.photos]
         found = self.answer_all(photos, partial(self._answer, all_instances=True))
-        return Detections(truth, found, is_training_data, threshold)
+        if not with_masks:
+            return Detections(truth, found, is_training_data, threshold)
+        logger.info("Segmenting the best %d boxes of each photo", MAX_DETECTIONS)
+        best = [(path, rows, mask_digest) for path, rows in best_of_each_photo(found).items()]
+        masked = self.answer_all(best, self._segment)
+        return Detections(truth, found, is_training_data, threshold, masked)
 
     def find_sets(self, corpus: Corpus) -> SetAnswers:
         """Every instance of each phrase in its own photo. Every process must call this."""
@@ -126,10 +144,20 @@ class Evaluator(Runner):
     def store(self, result: Result) -> None:
         if self.is_users_folder and self.grounder.precision in ("bf16", "fp16"):
             logger.warning("not stored with the model, whose own precision is fp32")
-        elif self.grounder.tiles is not None:
-            super().store(_marked(result, "with tiles" if self.grounder.tiles else "without tiles"))
-        else:
-            super().store(result)
+            return
+        if self.grounder.tiles is not None:
+            result = _marked(result, "with tiles" if self.grounder.tiles else "without tiles")
+        if getattr(result, "mask_ap", None) is not None:
+            segmenter = self.grounder.segmenter
+            result = _marked(result, f"with masks from {segmenter.name} at {segmenter.size} pixels")
+        super().store(result)
+
+    def _segment(self, batch: Batch) -> list[Found]:
+        masked: list[Found] = []
+        for path, rows, _ in batch:
+            masks = self.grounder.segmenter(load_photo(Path(path)), [box for _, _, box, _ in rows])
+            masked += [(*row, mask) for row, mask in zip(rows, masks, strict=True)]
+        return masked
 
     def _answer(self, batch: Batch, all_instances: bool = False) -> list[Answer]:
         asked = [(path, phrases) for path, phrases, *_ in batch]
