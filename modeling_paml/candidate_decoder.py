@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import initialization as init
 
-from .boxes import apply_deltas, intersection, iou_and_giou, to_xyxy
+from .boxes import apply_deltas, iou_and_giou, to_xyxy
 from .candidate_encoder import Candidates
 from .candidate_parts import PartSuppression
 from .configuration_paml import CandidateConfig
@@ -106,20 +106,22 @@ class CandidateScorer(Calibrated):
         if candidates.is_name is not None:  # any other word counts in full
             kept = torch.where(candidates.is_name, kept, steps[0])
         boxes = choices.boxes_cxcywh[:, -1]
-        is_plural, is_plain = candidates.is_plural, candidates.is_plain
-        if not self.training and is_plural is not None and is_plain is not None:
-            # What was learnt for a plural serves its one box round them all, and not its members.
-            is_group = is_plural & is_plain
-            kept = torch.where(is_group, start, kept)
-            boxes = torch.where(is_group[..., None], candidates.boxes_cxcywh, boxes)
         if self.parts is not None:
             steps.append(kept := self.parts(kept.detach(), boxes.detach()))
         return steps, Instances(boxes, self.probability(kept))
 
 
-def score_of_box(box_cxcywh: Tensor, instances: Instances, is_plural: Tensor) -> Tensor:
-    """The best score of its duplicates, or of a group's members, as every instance would show."""
-    own, others = to_xyxy(box_cxcywh)[:, None], to_xyxy(instances.boxes_cxcywh)
-    is_member = intersection(own, others) > 0.5 * intersection(others, others)
-    is_duplicate = iou_and_giou(own, others)[0] > 0.5
-    return (instances.scores * (is_duplicate | (is_plural & is_member))).amax(-1)
+def answer(
+    box_cxcywh: Tensor, instances: Instances, is_plural: Tensor, member_ratio: float
+) -> tuple[Tensor, Tensor]:
+    """Each phrase's one box, with the best score of its duplicates, as every instance would show.
+
+    A plural's box goes round its instances, down to `member_ratio` of the best one's score.
+    """
+    corners, scores = to_xyxy(instances.boxes_cxcywh), instances.scores
+    is_duplicate = iou_and_giou(to_xyxy(box_cxcywh)[:, None], corners)[0] > 0.5
+    is_member = (scores >= member_ratio * scores.amax(-1, keepdim=True))[..., None]
+    low = corners[..., :2].where(is_member, 1.0).amin(1)
+    high = corners[..., 2:].where(is_member, 0.0).amax(1)
+    group = torch.cat([(low + high) / 2, high - low], -1)
+    return group.where(is_plural, box_cxcywh), (scores * (is_duplicate | is_plural)).amax(-1)

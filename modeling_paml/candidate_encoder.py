@@ -51,6 +51,7 @@ class Selection(NamedTuple):
     objectness: Tensor
     boxes_cxcywh: Tensor
     landmarks: Any = None
+    attribute_fit: Any = None
 
 
 class Candidates(NamedTuple):
@@ -66,7 +67,8 @@ class Candidates(NamedTuple):
     teacher_choice: Tensor  # logits of a softmax over the candidates
     teacher_score: Tensor  # each candidate's logit for being a target
     # From an encoder that reads roles. What holds for a whole phrase is (phrases, 1).
-    priors: Tensor | None = None  # the landmarks' share of those two logits
+    priors: Tensor | None = None  # what ranks, landmarks and attributes add to those two logits
+    instance_logits: Tensor | None = None  # `InstanceRanks`'s
     is_plural: Tensor | None = None
     is_plain: Tensor | None = None  # it has only a subject, and so does not choose among things
     is_name: Tensor | None = None  # which is one noun, in the singular
@@ -237,7 +239,7 @@ class CandidateEncoder(nn.Module):
     def embed_candidates(
         self, selection: Selection, prompted: Tensor, is_generic: Tensor | None
     ) -> Tensor:
-        _, image, logits, objectness, boxes, _ = selection
+        _, image, logits, objectness, boxes = selection[:5]
         image = image if is_generic is None else image * ~is_generic
         features = _match_and_geometry(logits[..., 0], prompted, objectness, boxes)
         return image + self.feature_mlp(features.to(image.dtype))
@@ -249,7 +251,7 @@ class CandidateEncoder(nn.Module):
         self, selection: Selection, image: Tensor, words: Tensor, mask: Tensor, prompted: Tensor
     ) -> Candidates:
         """f_v and f_l."""
-        tokens, _, logits, objectness, boxes, _ = selection
+        tokens, _, logits, objectness, boxes = selection[:5]
         image = self.image_norm(image + self.read_words(words, mask, logits, objectness))
         text, own = words, torch.arange(image.shape[0], device=image.device)
         for layer in self.fusion_layers:
@@ -299,6 +301,6 @@ def weighted_sum(weights: dict[str, float], terms: dict[str, Tensor]) -> Tensor:
 
 def take(per_token: Tensor, tokens: Tensor, photo_index: Tensor) -> Tensor:
     """Each phrase's `tokens` out of its photo's."""
-    places = tokens + photo_index[:, None] * per_token.shape[1]
+    places = tokens.flatten(1) + photo_index[:, None] * per_token.shape[1]
     rows = per_token.flatten(0, 1).index_select(0, places.flatten())
-    return rows.unflatten(0, places.shape)
+    return rows.unflatten(0, tokens.shape)

@@ -10,6 +10,7 @@ from .boxes import GEOMETRY_SIZE, box_geometry
 from .layers import Correction
 
 OFFSET_SIZE, PAIR_SIZE, CHANNELS = 8, 16, 4
+NUM_FEATURES = 3 * CHANNELS
 FLOOR = -6.0  # the log of a probability that counts as none
 
 
@@ -18,6 +19,7 @@ class Landmarks(NamedTuple):
 
     boxes_cxcywh: Tensor
     logits: Tensor  # of being that landmark
+    attribute_fit: Tensor  # the log-probability of having its attributes
 
 
 class LandmarkAttention(nn.Module):
@@ -31,9 +33,9 @@ class LandmarkAttention(nn.Module):
         self.pairs = nn.Sequential(nn.Linear(geometry, PAIR_SIZE), nn.GELU())
         self.text = nn.Sequential(nn.Linear(2 * size, size), nn.GELU())
         self.relation = nn.Linear(size, CHANNELS * (geometry + PAIR_SIZE + 2))
-        self.gates = nn.Linear(size, 4 * CHANNELS)
-        self.output = nn.Linear(4 * CHANNELS, size, bias=False)
-        self.priors = Correction(size, 2 * 2 * CHANNELS)
+        self.gates = nn.Linear(size, 2 * NUM_FEATURES)
+        self.output = nn.Linear(2 * NUM_FEATURES, size, bias=False)
+        self.priors = Correction(size, 2 * NUM_FEATURES)
 
     def forward(
         self, boxes_cxcywh: Tensor, landmarks: Landmarks, text: Tensor, is_named: Tensor
@@ -51,10 +53,12 @@ class LandmarkAttention(nn.Module):
         lies_so = F.logsigmoid((pairs.flatten(2, 3) @ weights / 2 + bias).float())
         lies_so = lies_so.unflatten(2, (boxes_cxcywh.shape[1], -1))
 
-        # If the landmark is there, which token is it? And is it there at all?
-        logits = landmarks.logits[..., None]
-        beliefs = logits.log_softmax(2), F.logsigmoid(logits + shift.float())
-        fit = torch.cat([(lies_so + each[:, :, None]).logsumexp(3) for each in beliefs], -1)
+        # If the landmark is there, which token is it? Is it there at all? And is it not?
+        logits, attributes = landmarks.logits[..., None], landmarks.attribute_fit[..., None]
+        which = (logits + attributes).log_softmax(2)
+        whether = F.logsigmoid(logits + shift.float()) + attributes
+        chosen, present = ((lies_so + each[:, :, None]).logsumexp(3) for each in (which, whether))
+        fit = torch.cat([chosen, present, -2 * present.exp()], -1)
         fit = ((F.softplus(fit - FLOOR) + FLOOR / 2) * is_named[..., None, None]).to(text.dtype)
         gated = self.gates(text)[:, :, None] * torch.cat([fit, fit.tanh()], -1)
         priors = fit @ self.priors(text).unflatten(-1, (-1, 2))

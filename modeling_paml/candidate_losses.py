@@ -10,7 +10,7 @@ from .candidate_encoder import Candidates
 from .configuration_paml import CandidateConfig
 
 HIT, NEAR = 0.5, 0.4  # IoUs: a right box, and one that is worth correcting
-TEACHER_BOX_SHARE, ABSENT_CHOICE_SHARE = 0.3, 0.3
+TEACHER_BOX_SHARE, ABSENT_CHOICE_SHARE, INSTANCE_SHARE = 0.3, 0.3, 0.5
 
 
 def candidate_loss(
@@ -35,38 +35,23 @@ def target_loss(
     targets: Tensor,
     config: CandidateConfig,
 ) -> Tensor:
-    """Scores learn each target. The choice learns any of them, or for a plural all together."""
+    """Scores learn each target, and the choice any of them."""
     is_target = targets[..., 2] > 0
-    _, nearest, truth, iou = own = _match(choices, candidates, targets)
+    pairs = to_xyxy(candidates.boxes_cxcywh)[:, :, None], to_xyxy(targets)[:, None]
+    start, nearest = iou_and_giou(*pairs)[0].max(-1)  # each answers for the one it overlaps most
+    truth = targets.gather(1, nearest[..., None].expand(-1, -1, 4))
+    iou, _ = iou_and_giou(to_xyxy(choices.boxes_cxcywh[:, -1].detach()), to_xyxy(truth))
     scoring = sum(instance_loss(each, iou, nearest, is_target) for each in logits)
 
-    if candidates.is_plural is not None:
-        group = _enclose(targets, is_target)[:, None]
-        own = _match(choices, candidates, group.where(candidates.is_plural[..., None], targets))
-    start, _, truth, iou = own
     weights = choices.logits[:, -1].detach().softmax(-1).add(0.02) * (start > NEAR)
     weights = weights / weights.sum(-1, keepdim=True).clamp(min=TINY)
     fit = choice_loss(choices.logits, iou) + fit_loss(choices, truth, weights, config)
     if candidates.is_plain is not None:  # where nothing fits, the best guess is still the subject
         fit = fit + ABSENT_CHOICE_SHARE * _divergence(choices, candidates) * ~is_target.any(-1)
+        if candidates.instance_logits is not None:  # only a plain phrase's targets are all of them
+            counted = instance_loss(candidates.instance_logits[:, 1], start, nearest, is_target)
+            scoring = scoring + INSTANCE_SHARE * counted * candidates.is_plain[:, 0]
     return fit + config.score_loss_weight * scoring
-
-
-def _match(choices: Choices, candidates: Candidates, targets: Tensor) -> tuple[Tensor, ...]:
-    """Each candidate answers for the target that it overlaps most. Return that overlap, the
-    target's index and box, and the corrected box's overlap.
-    """
-    pairs = to_xyxy(candidates.boxes_cxcywh)[:, :, None], to_xyxy(targets)[:, None]
-    start, nearest = iou_and_giou(*pairs)[0].max(-1)
-    truth = targets.gather(1, nearest[..., None].expand(-1, -1, 4))
-    iou, _ = iou_and_giou(to_xyxy(choices.boxes_cxcywh[:, -1].detach()), to_xyxy(truth))
-    return start, nearest, truth, iou
-
-
-def _enclose(targets: Tensor, is_target: Tensor) -> Tensor:
-    corners = to_xyxy(targets.where(is_target[..., None], targets[:, :1]))
-    low, high = corners[..., :2].amin(1), corners[..., 2:].amax(1)
-    return torch.cat([(low + high) / 2, high - low], -1)
 
 
 def _divergence(choices: Choices, candidates: Candidates) -> Tensor:
@@ -119,5 +104,8 @@ def teacher_loss(
     # Cross-entropy hardly tells low scores apart, and their order is what ranks wrong names.
     order = F.smooth_l1_loss(logits, target, reduction="none")
     scoring = entropy.sum(-1) + 2 * (order * teacher).sum(-1)
+    if candidates.instance_logits is not None:
+        drift = F.smooth_l1_loss(candidates.instance_logits[:, 0], target, reduction="none")
+        scoring = scoring + 2 * INSTANCE_SHARE * (drift * teacher).sum(-1)
     fit = 2 * _divergence(choices, candidates) + TEACHER_BOX_SHARE * boxes
     return fit + config.score_loss_weight * scoring

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .candidate_class_encoder import ClassEncoder, RoleClassEncoder, prefer_classes
-from .candidate_decoder import CandidateDecoder, CandidateScorer, score_of_box
+from .candidate_decoder import CandidateDecoder, CandidateScorer, answer
 from .candidate_discriminative import CandidateDiscriminativeEncoder
 from .candidate_encoder import CandidateEncoder, CandidatePhotos
 from .candidate_losses import candidate_loss
@@ -20,10 +20,12 @@ from .prototypes import NoPrototypes, PrototypeInheritance
 # Older versions of transformers copy only the files that this one imports itself.
 from .attention import Attention  # noqa: F401
 from .boxes import to_xyxy  # noqa: F401
+from .candidate_attributes import AttributeMatch  # noqa: F401
 from .candidate_class_head import ClassHead  # noqa: F401
 from .candidate_landmarks import Landmarks  # noqa: F401
 from .candidate_lexicon import Lexicon  # noqa: F401
 from .candidate_parts import PartSuppression  # noqa: F401
+from .candidate_ranks import InstanceRanks  # noqa: F401
 from .candidate_roles import RoleTagger  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector import Detector  # noqa: F401
@@ -78,12 +80,13 @@ class CandidateModel(PamlModel):
         choices, instances = prefer_classes(choices, instances, candidates)
         chosen = choices.logits.argmax(-1)  # at each stage
         boxes = choices.boxes_cxcywh.gather(2, chosen[..., None, None].expand(-1, -1, 1, 4))
-        score, is_plain = instances.scores.gather(1, chosen[:, -1:])[:, 0], candidates.is_plain
+        box, score = boxes[:, -1, 0], instances.scores.gather(1, chosen[:, -1:])[:, 0]
+        is_plain = candidates.is_plain
         if candidates.is_plural is not None:
-            score = score_of_box(boxes[:, -1, 0], instances, candidates.is_plural)
+            box, score = answer(box, instances, candidates.is_plural, self.config.member_ratio)
         return PamlOutput(
             loss=loss,
-            pred_boxes=boxes[:, -1, 0],
+            pred_boxes=box,
             scores=score,
             stage_boxes=boxes[:, :, 0],
             similarity=similarity,

@@ -10,13 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .candidate_attributes import AttributeMatch, attribute_fit
 from .candidate_encoder import CandidateEncoder, CandidatePhotos, Candidates, Selection, take
 from .candidate_landmarks import LandmarkAttention, Landmarks
+from .candidate_ranks import InstanceRanks
 from .candidate_roles import PARSE_WIDTHS, PLURAL, KindEncoder, Parse, RoleTagger, find_spans, parse
 from .configuration_paml import CandidateConfig
 from .detector import Spans, is_word
+from .layers import Correction
 
-NUM_WHOLE_FEATURES = 3
+NUM_WHOLE_FEATURES = 4
 
 
 class RoleEncoder(CandidateEncoder):
@@ -28,15 +31,23 @@ class RoleEncoder(CandidateEncoder):
         self.kinds = KindEncoder(self.sizes.query_size)
         self.noun_projection = nn.Linear(self.sizes.query_size, config.fusion_size, bias=False)
         self.whole_projection = nn.Linear(NUM_WHOLE_FEATURES, config.hidden_size, bias=False)
+        self.attribute_match = AttributeMatch(config.text_config.hidden_size, self.sizes.query_size)
+        self.attribute_priors = Correction(1, 2)
         self.landmark_attention = LandmarkAttention(config.hidden_size)
+        self.ranks = InstanceRanks(config.hidden_size)
 
     @property
     def phrase_readers(self) -> tuple[Any, ...]:
         return *super().phrase_readers, self.tagger
 
+    @property
+    def prompt(self) -> Tensor:
+        """The tokens of "a photo of a"."""
+        return torch.cat([self.lexicon.prompt, self.lexicon.prompt[:1]])
+
     def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
         """Return each token's role, and the ids with a plural subject in the singular."""
-        roles = self.tagger.tag(self.respell(input_ids), is_word(input_ids))
+        roles = self.tagger.tag(input_ids, self.respell(input_ids), is_word(input_ids))
         return roles, torch.where(roles == PLURAL, self.tagger.singulars[input_ids], input_ids)
 
     def centred(self, queries: Tensor) -> Tensor:
@@ -50,9 +61,9 @@ class RoleEncoder(CandidateEncoder):
     def embed_phrases(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
         """Each token in its context, its `Parse`, and a query.
 
-        The start token has the subject's query, and the subject's head the whole phrase's. For a
-        plural it is the other way round, since its one box goes round them all. The end token has
-        the prompted subject's, a landmark's head that landmark's, and another word its own.
+        The start token has the subject's query, the end token the prompted subject's, and the
+        subject's head the whole phrase's. A landmark's head has that landmark's, and another word
+        its own.
         """
         roles, singular_ids = self.read_roles(input_ids)
         spans = find_spans(roles)
@@ -71,17 +82,17 @@ class RoleEncoder(CandidateEncoder):
         everything = Spans.whole(input_ids)
         has_subject = spans[:, :1].any(-1, keepdim=True)
         own, landmarks = spans[:, :1] | (everything.is_kept & ~has_subject), spans[:, 1:]
-        prompt = torch.cat([self.lexicon.prompt, self.lexicon.prompt[:1]])  # "a photo of a"
         whole, subject, prompted, alone = self.detector.embed_phrases(
             everything,
             Spans(singular_ids, own),
-            Spans(singular_ids, torch.cat([own & ~landmarks.any(1, True), landmarks], 1), prompt),
+            Spans(
+                singular_ids, torch.cat([own & ~landmarks.any(1, True), landmarks], 1), self.prompt
+            ),
             Spans.each_word(input_ids, ~parsed.is_noun[..., 0]),
         )
-        first, second = (torch.where(is_plural, *p) for p in [(whole, subject), (subject, whole)])
-        queries = torch.cat([first, alone, prompted[:, :1]], 1)
+        queries = torch.cat([subject, alone, prompted[:, :1]], 1)
         queries = torch.where((input_ids == input_ids.max())[..., None], prompted[:, :1], queries)
-        at_heads = parsed.heads.to(second.dtype) @ torch.cat([second, prompted[:, 1:]], 1)
+        at_heads = parsed.heads.to(whole.dtype) @ torch.cat([whole, prompted[:, 1:]], 1)
         queries = torch.where(parsed.heads.any(-1, keepdim=True), at_heads, queries)
         return torch.cat([part.to(words.dtype) for part in (words, *parsed, queries)], -1)
 
@@ -94,52 +105,75 @@ class RoleEncoder(CandidateEncoder):
         photo_index: Tensor,
     ) -> Selection:
         """Each landmark also gets the tokens that fit it best."""
-        heads = self._split(words)[1].heads.float().mT @ queries.float()
+        words, parsed = self._split(words)
+        heads = parsed.heads.float().mT @ queries.float()
         count = min(self.config.num_landmark_candidates, photos.keys.shape[1])
         each = [self.match(photos, query, photo_index) for query in heads[:, 1:].split(1, 1)]
         logits, best = torch.stack(each, 1).topk(count)
-        objectness, boxes = (take(t, best.flatten(1), photo_index) for t in photos[3:5])
-        objectness, boxes = (t.unflatten(1, best.shape[1:]) for t in (objectness, boxes))
-        landmarks = Landmarks(boxes, self.teach(logits, logits, objectness, boxes)[1])
+        wanted = photos.keys, photos.objectness, photos.boxes_cxcywh
+        keys, objectness, boxes = (take(t, best, photo_index) for t in wanted)
+
+        directions, biases = self.attribute_match(words, queries, parsed)
+        own_keys = take(photos.keys, tokens, photo_index)[:, None]
+        own_fit = attribute_fit(own_keys, directions[:, :1], biases[:, :1])[:, 0]
+        scores = self.teach(logits, logits, objectness, boxes)[1]
+        landmarks = Landmarks(boxes, scores, attribute_fit(keys, directions[:, 1:], biases[:, 1:]))
         selection = super().gather(photos, tokens, words, queries, photo_index)
-        return selection._replace(landmarks=landmarks)
+        return selection._replace(landmarks=landmarks, attribute_fit=own_fit)
 
     def describe(
         self, selection: Selection, words: Tensor, queries: Tensor, mask: Tensor
     ) -> Candidates:
         words, parsed = self._split(words)
-        heads, is_plural = parsed.heads, parsed.is_plural.amax(1) > 0
-        has_subject = heads[..., 0].amax(1, keepdim=True) > 0
-        first, prompted = selection.logits[..., 0], self.last(selection.logits, mask)
-        second = (selection.logits * heads[:, None, :, 0]).sum(-1).where(has_subject, first)
+        has_subject = parsed.heads[..., 0].amax(1, keepdim=True) > 0
+        subject, prompted = selection.logits[..., 0], self.last(selection.logits, mask)
+        whole = (selection.logits * parsed.heads[:, None, :, 0]).sum(-1).where(has_subject, subject)
+        fit = selection.attribute_fit[..., None].clamp(min=-6)
 
         is_generic = self.generic_rows(words)
         nouns = self.noun_projection(self.centred(self._nouns(queries, is_generic)).to(words.dtype))
-        image = self.embed_candidates(selection, prompted, is_generic)
-        image = image + self.whole_projection(_compare(second, first).to(image.dtype))
+        plain = self.embed_candidates(selection, prompted, is_generic)
+        features = torch.cat([_compare(whole, subject), fit / 2], -1).to(plain.dtype)
         words = self.embed_words(words) + nouns * parsed.is_noun / 4
-        candidates = self.fuse(selection, image, words, mask * parsed.is_read[..., 0], prompted)
+        image, read = plain + self.whole_projection(features), mask * parsed.is_read[..., 0]
+        candidates = self.fuse(selection, image, words, read, prompted)
 
-        text = candidates.text
-        links = parsed.links / parsed.links.sum(1, keepdim=True).clamp(min=1)
-        relations = torch.cat([w.to(text.dtype).mT @ text for w in (heads[..., 1:], links)], -1)
-        features, priors = self.landmark_attention(
-            candidates.boxes_cxcywh, selection.landmarks, relations, heads[..., 1:].amax(1)
-        )
-        subject = torch.where(is_plural, second, first)
-        score = self.teach(subject, prompted, candidates.objectness, candidates.boxes_cxcywh)[1]
         is_plain = parsed.selects.amax(1) == 0
-        own_query = torch.where(is_plural, (heads[..., :1] * queries).sum(1), queries[:, 0])
         with torch.no_grad():
-            kinds = self.kinds(self.centred(own_query).to(words.dtype), parsed.hashes)
+            kinds = self.kinds(self.centred(queries[:, 0]).to(words.dtype), parsed.hashes)
+        candidates = candidates._replace(
+            priors=self.attribute_priors(fit.to(plain.dtype)).float(),
+            is_plural=parsed.is_plural.amax(1) > 0,
+            is_plain=is_plain,
+            is_name=is_plain & (parsed.attributes[..., :1].amax(1) == 0),
+            kinds=kinds,
+        )
+        if self.training or torch.compiler.is_compiling() or not is_plain.all():
+            return self.choose(candidates, plain, selection.landmarks, parsed)
+        return candidates
+
+    def choose(
+        self, candidates: Candidates, plain: Tensor, landmarks: Landmarks, parsed: Parse
+    ) -> Candidates:
+        """Add what the other words say of the subject's instances. A plain phrase gets nothing.
+
+        plain: the candidates' features, before they read any word.
+        """
+        text, boxes, heads = candidates.text, candidates.boxes_cxcywh, parsed.heads[..., 1:]
+        relations = torch.cat([_mean(text, heads), _mean(text, parsed.links)], -1)
+        related = self.landmark_attention(boxes, landmarks, relations, heads.amax(1))
+
+        instances = self.ranks.find_instances(plain, candidates.teacher_score, boxes)
+        choosing = torch.cat([text[:, 0], _mean(text, parsed.selects * parsed.is_read)[:, 0]], -1)
+        ranked = self.ranks(instances[:, 1], boxes, choosing)
+        selects = parsed.selects.amax(1, keepdim=True)
+        features, priors = (
+            a + b * selects.to(b.dtype) for a, b in zip(related, ranked, strict=True)
+        )
         return candidates._replace(
             image=candidates.image + features,
-            teacher_score=score,
-            priors=priors,
-            is_plural=is_plural,
-            is_plain=is_plain,
-            is_name=is_plain & ~is_plural & (parsed.is_attribute.amax(1) == 0),
-            kinds=kinds,
+            priors=candidates.priors + priors,
+            instance_logits=instances,
         )
 
     def _split(self, words: Tensor) -> tuple[Tensor, Parse]:
@@ -158,3 +192,8 @@ class RoleEncoder(CandidateEncoder):
 def _compare(logits: Tensor, others: Tensor) -> Tensor:
     gap = logits - logits.amax(-1, keepdim=True)
     return torch.stack([logits - others, gap / 2 + 1, 2 * gap.exp()], -1)
+
+
+def _mean(text: Tensor, masks: Tensor) -> Tensor:
+    """Over each mask's tokens. masks: (phrases, tokens, masks)."""
+    return (masks / masks.sum(1, keepdim=True).clamp(min=1)).to(text.dtype).mT @ text

@@ -18,7 +18,7 @@ NUM_LANDMARKS = 2
 BEYOND = 10_000  # any token's place
 TAGGER_SIZE, TAGGER_LAYERS, COUNTERS = 64, 3, 8
 HASHES = 241, 251  # primes, and small enough that a half-precision cache holds their remainders
-PARSE_WIDTHS = 1, 1, 1 + NUM_LANDMARKS, NUM_LANDMARKS, 1, 1, 1, len(HASHES)
+PARSE_WIDTHS = 1, 1, 1 + NUM_LANDMARKS, 1 + NUM_LANDMARKS, NUM_LANDMARKS, 1, 1, len(HASHES)
 KIND_SIZE = 64
 
 
@@ -31,9 +31,9 @@ class Parse(NamedTuple):
     is_read: Tensor  # all tokens but the nouns that are not heads
     is_noun: Tensor
     heads: Tensor  # of the subject, and then of each landmark
+    attributes: Tensor  # likewise
     links: Tensor  # the words of each landmark's relation
     is_plural: Tensor
-    is_attribute: Tensor  # of the subject
     selects: Tensor  # a relation or a landmark
     hashes: Tensor  # of the subject's words in the singular, and 0 for the others
 
@@ -48,12 +48,14 @@ class RoleTagger(nn.Module):
     """
 
     singulars: Tensor  # of each token in the vocabulary, were it a plural
+    word_ends: Tensor  # 1 where a token ends a word: the "back" of "backpack" does not
     neutral_nouns: Tensor  # "thing" and "things"
 
     def __init__(self, embedding_size: int, vocab_size: int) -> None:
         super().__init__()
         size = TAGGER_SIZE
         self.input = nn.Sequential(nn.LayerNorm(embedding_size), nn.Linear(embedding_size, size))
+        self.word_end = nn.Linear(1, size, bias=False)
         self.counters = nn.ModuleList(nn.Linear(size, COUNTERS) for _ in range(TAGGER_LAYERS))
         self.layers = nn.ModuleList(
             nn.Sequential(nn.Linear(3 * size + COUNTERS, size), nn.GELU(), nn.Linear(size, size))
@@ -61,16 +63,18 @@ class RoleTagger(nn.Module):
         )
         self.output = Correction(size, len(ROLES))
         self.register_buffer("singulars", torch.empty(vocab_size, dtype=torch.int32))
+        self.register_buffer("word_ends", torch.empty(vocab_size, dtype=torch.int8))
         self.register_buffer("neutral_nouns", torch.empty(2, dtype=torch.int32))
 
     def init_own_weights(self) -> None:
         for buffer in self.buffers():
             init.zeros_(buffer)
 
-    def forward(self, embeddings: Tensor, is_word: Tensor) -> Tensor:
+    def forward(self, input_ids: Tensor, embeddings: Tensor, is_word: Tensor) -> Tensor:
         """Return the logits of the roles, (phrases, tokens, roles)."""
         mask = is_word[..., None].to(embeddings.dtype)
-        tokens = self.input(embeddings) * mask
+        is_end = self.word_ends[input_ids][..., None].to(embeddings.dtype)
+        tokens = (self.input(embeddings) + self.word_end(8 * (1 - is_end))) * mask
         for counter, layer in zip(self.counters, self.layers, strict=True):
             counts = (F.relu(counter(tokens)) * mask).cumsum(1).tanh()
             before = F.pad(torch.cat([tokens, counts], -1), (0, 0, 1, 0))[:, :-1]
@@ -78,9 +82,9 @@ class RoleTagger(nn.Module):
             tokens = (tokens + layer(torch.cat([before, tokens, after], -1))) * mask
         return self.output(tokens) + (torch.arange(len(ROLES), device=mask.device) == NOUN)
 
-    def tag(self, embeddings: Tensor, is_word: Tensor) -> Tensor:
+    def tag(self, input_ids: Tensor, embeddings: Tensor, is_word: Tensor) -> Tensor:
         with torch.autocast(embeddings.device.type, enabled=False):  # a rounding could flip one
-            return torch.where(is_word, self(embeddings, is_word).argmax(-1), SILENT)
+            return torch.where(is_word, self(input_ids, embeddings, is_word).argmax(-1), SILENT)
 
 
 def find_spans(roles: Tensor) -> Tensor:
@@ -103,14 +107,16 @@ def parse(roles: Tensor, spans: Tensor, singular_ids: Tensor) -> Parse:
     at_start = torch.where(spans[:, 1:], in_spans[:, None] - 1, BEYOND).amin(-1, keepdim=True)
     links = (roles == RELATION)[:, None] & (in_spans[:, None] == at_start)
     hashes = (spans[:, 0] * (1 + singular_ids % prime) for prime in HASHES)
+    is_attribute = ((roles == ATTRIBUTE) & ~heads[:, 0]) | (roles == LANDMARK_ATTRIBUTE)
+    attributes = spans & is_attribute[:, None]
     selects = (roles == RELATION) | (roles >= LANDMARK_ATTRIBUTE)
     return Parse(
         (~is_noun | heads.any(1))[..., None],
         is_noun[..., None],
         heads.mT,
+        attributes.mT,
         links.mT,
         (roles == PLURAL)[..., None],
-        (roles == ATTRIBUTE)[..., None],
         selects[..., None],
         torch.stack([*hashes], -1),
     )

@@ -193,7 +193,7 @@ class CandidateConfig(PamlConfig):
     has_candidates: ClassVar = True
     dependents: ClassVar = {
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
-        "use_roles": ("num_landmark_candidates",),
+        "use_roles": ("num_landmark_candidates", "member_ratio"),
     }
 
     network: str = "candidates"
@@ -204,6 +204,7 @@ class CandidateConfig(PamlConfig):
     feature_dropout: float | int = 0.25
     use_roles: bool = True  # take a phrase apart into its subject and its landmarks
     num_landmark_candidates: int = 12
+    member_ratio: float | int = 0.35  # a plural's box holds those with this share of the best score
     use_part_suppression: bool = True
     classes: list[str] | None = None  # the names that it was taught to detect
 

@@ -15,6 +15,7 @@ ARTICLES = word_set("a an the")
 DETERMINERS = ARTICLES | word_set("his her their its another some this")
 QUANTIFIERS = word_set("all every each both several many")
 COLOURS = word_set("red orange yellow green blue purple pink brown black white gray grey tan")
+BASIC_COLOURS = sorted(COLOURS - {"grey", "tan"})
 NUMERALS = {2: "two", 3: "three", 4: "four", 5: "five", 6: "six"}
 
 SIDES = word_set("left right top bottom middle")

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core.batching import batched
-from ..core.english import plural, singular
+from ..core.english import BASIC_COLOURS, plural, singular
 from ..core.errors import PamlError
 
 if TYPE_CHECKING:
     from modeling_paml.candidate_encoder import CandidateEncoder
+    from modeling_paml.candidate_role_encoder import RoleEncoder
     from modeling_paml.candidate_roles import RoleTagger
 
 NAMES_FILE = Path(__file__).with_name("names.toml")
@@ -72,7 +73,21 @@ def add_lexicon(encoder: "CandidateEncoder", tokenizer: Any, reader: Any) -> Non
     lexicon.pieces.copy_(torch.tensor([(ids + [0] * PIECES)[:PIECES] for ids in spelt]))
 
 
-def add_singulars(tagger: "RoleTagger", tokenizer: Any) -> None:
+def add_role_tables(encoder: "RoleEncoder", tokenizer: Any) -> None:
+    import torch
+
+    from modeling_paml.detector import Spans
+
+    _add_singulars(tagger := encoder.tagger, tokenizer)
+    tokens = tokenizer.convert_ids_to_tokens(range(len(tagger.word_ends)))
+    tagger.word_ends.copy_(torch.tensor([(token or "").endswith(END_OF_WORD) for token in tokens]))
+    ids = torch.tensor(tokenizer(list(BASIC_COLOURS), padding=True).input_ids)
+    with torch.no_grad():
+        queries = encoder.detector.embed_phrases(Spans.whole(ids), Spans.whole(ids, encoder.prompt))
+    encoder.attribute_match.references.copy_(torch.cat(queries, 1).mean(0).half())
+
+
+def _add_singulars(tagger: "RoleTagger", tokenizer: Any) -> None:
     """The last token of each plural, with that of its singular, where the others are the same."""
     vocabulary = tokenizer.get_vocab()
     irregular = {plural(name): name for name in everyday_names() if name.isalpha()}

@@ -15,7 +15,7 @@ from ..core.downloads import model_folder, quiet_transformers
 from ..core.errors import PamlError
 from ..core.presets import BERT, DINO_V2, MINI_LM, OWL_VIT, VIT, choose_preset, hub_id
 from ..processing.processing_paml import PamlProcessor
-from .lexicon import add_lexicon, add_singulars, everyday_names
+from .lexicon import add_lexicon, add_role_tables, everyday_names
 from .loading import LOADER
 
 
@@ -127,7 +127,7 @@ def new_model(
         reader, tokenizer = tokenizer, AutoTokenizer.from_pretrained(vision)
         add_lexicon(model.encoder, tokenizer, reader)
         if model.config.use_roles:
-            add_singulars(model.encoder.tagger, tokenizer)
+            add_role_tables(model.encoder, tokenizer)
         image_processor.image_sizes = model.encoder.sizes.image_sizes
         image_processor.instance_threshold = FIRST_THRESHOLD
     return model, PamlProcessor(image_processor, tokenizer)

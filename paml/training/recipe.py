@@ -101,6 +101,7 @@ class BoxRecipe(Recipe):
 @dataclass(frozen=True)
 class GroundingRecipe(BoxRecipe, NetworkRecipe):
     NEW, WITH_INIT = "small", "finetune"
+    ADDED = "num_pseudo_labels", "num_hard_negatives", "num_attribute_phrases"  # at each step
 
     task: str = "grounding"
     expressions: Count = _flag(0, "generate up to this many referring expressions a photo")
@@ -110,13 +111,14 @@ class GroundingRecipe(BoxRecipe, NetworkRecipe):
     num_mosaics: Count = _flag(0, "generate expressions on this many mosaics of detection data too")
     num_pseudo_labels: Count = _flag(0, "phrases a photo and step that keep the detector's answer")
     num_hard_negatives: Count = _flag(0, "absent classes a photo and step that the detector sees")
+    num_attribute_phrases: Count = _flag(0, "model-labelled clothes and colours a photo and step")
     augment: bool = _flag(False, "flip, crop, shrink, shift and recolour; nothing is cached")
     coarse: Fraction = _flag(0.0, "the share of the run that starts on a grid of half the size")
     fusion_learning_rate: NonNegative | None = _flag(None, "the fusion layers' learning rate")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("num_pseudo_labels", "num_hard_negatives"):
+        for name in self.ADDED:
             if self.augment and getattr(self, name):
                 raise ValueError(f"{name} needs cached features, and augment has none")
 

@@ -9,7 +9,7 @@ from random import Random
 from ...core.english import COLOURS, with_article
 from .clauses import DIRECTIONS, contact, overlap
 from .scene import Thing, gap
-from .spatial import TEMPLATES, X, Y
+from .spatial import ENDS, ORDINALS, TEMPLATES
 from .vocabulary import words_of
 
 Meant = tuple[str, Sequence[Thing]]
@@ -41,12 +41,12 @@ def misfits(kin: list[Thing], others: list[Thing], absent: str, rng: Random) -> 
     """The noun is there, and the rest of the phrase is plainly false of each instance."""
     name = kin[0].name
     yield _fill(kin, rng.choice(HAVING), absent, rng), ()
-    for axis, sides in (X, ("left", "right")), (Y, ("top", "bottom")):
+    for axis, sides in ENDS.items():
         for side, sign in zip(sides, (-1, 1), strict=True):
             if len(kin) == 1 and sign * (0.5 - kin[0].centre(axis)) > 1.3 * PLAINLY:
                 yield rng.choice(TEMPLATES[side]).replace("*", name), ()
-    if len(kin) < 3 and rng.random() < 0.3:
-        place = f"{('second', 'third')[len(kin) - 1]} {rng.choice(['left', 'right'])}"
+    if len(kin) in ORDINALS and rng.random() < 0.3:
+        place = f"{ORDINALS[len(kin)][0]} {rng.choice(['left', 'right'])}"
         yield rng.choice(TEMPLATES[place]).replace("*", name), ()
     for other in rng.sample(others, min(2, len(others))):
         pairs = [(thing, each) for thing in kin for each in others if each.name == other.name]

@@ -15,7 +15,7 @@ from .clauses import Clause, clauses
 from .contrasts import Meant, by_colour, misfits, negations
 from .generation import Row, as_generated, new_row
 from .scene import Thing, area
-from .spatial import TEMPLATES, places
+from .spatial import TEMPLATES, ordinals, places
 from .templates import SYNONYMS, paraphrase, plural_phrase, synonym
 from .vocabulary import COLOURS, DETERMINERS, PEOPLE, WORN, words_of
 
@@ -30,19 +30,31 @@ Descriptions = dict[tuple[str, tuple[int, ...]], list[str]]  # by photo and roun
 
 
 def generate_from_classes(
-    corpora: Sequence[Corpus], expressions: int, absent: int, seed: int
+    corpora: Sequence[Corpus], expressions: int, absent: int, seed: int, with_names: bool = False
 ) -> list[Corpus]:
-    """Return the new rows of each detection corpus. The other corpora lend their descriptions."""
+    """Return the new rows of each detection corpus. The other corpora lend their descriptions.
+
+    with_names: keep the rows of each class that a photo has several of.
+    """
     descriptions: Descriptions = defaultdict(list)
     for corpus in (corpus for corpus in corpora if not corpus.classes):
         for row in (row for row in corpus.rows.to_list() if row["box"]):
             descriptions[_key(row)].append(row["phrase"])
-    made = [_generate(c, descriptions, expressions, absent, seed) for c in corpora if c.classes]
+    made = [
+        _generate(c, descriptions, expressions, absent, seed, with_names)
+        for c in corpora
+        if c.classes
+    ]
     return [corpus for corpus in made if len(corpus.rows)]
 
 
 def _generate(
-    corpus: Corpus, descriptions: Descriptions, expressions: int, absent: int, seed: int
+    corpus: Corpus,
+    descriptions: Descriptions,
+    expressions: int,
+    absent: int,
+    seed: int,
+    with_names: bool,
 ) -> Corpus:
     photos: dict[str, list[Thing]] = defaultdict(list)
     for row in corpus.rows.to_list():
@@ -61,6 +73,8 @@ def _generate(
                 count = int(CONTRAST_SHARE * expressions + rng.random())
                 for phrase, own in rng.sample(meant, min(count, len(meant))):
                     rows += [new_row(t.row, phrase) for t in own] or [_no_target(things, phrase)]
+        counts = Counter(thing.name for thing in things if with_names)
+        rows += [new_row(t.row, t.name) for t in things if counts[t.name] > 1]
         rows += _absent(things, corpus.classes, cooccurrences, absent, rng)
     return as_generated(corpus, rows)
 
@@ -79,6 +93,8 @@ def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> I
         if where and wanted:
             placed = _template(where, rng).replace("*", synonym(name.lower(), rng))
             phrases.append(f"{placed} {_say(true, rng)}" if true and rng.random() < 0.2 else placed)
+        if (ranks := ordinals(thing, distractors)) and (distractors[1:] or rng.random() < 0.2):
+            phrases.append(_template(ranks, rng).replace("*", synonym(name.lower(), rng)))
         if telling and wanted:
             more = f" and {_say(true, rng)}" if true[1:] and rng.random() < 0.15 else ""
             subject = _definite(synonym(name.lower(), rng), rng)

@@ -4,7 +4,7 @@ In real photos the context often gives the answer away. Here only the words can.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from random import Random
 
@@ -22,40 +22,54 @@ from .generation import Row, as_generated, new_row
 CELL = 256  # pixels
 COLUMNS = 2, 2, 2, 3, 3, 4
 MIN_AREA = 0.03  # of its photo, for the object that a cell is cut round. It has no namesake there.
+MIN_CLOSE_AREA = 0.12  # the same, for a cell that its object fills
 MIN_VISIBLE = 0.35  # the share of another object that must lie in the cell for it to keep a box
 
 Cell = tuple[Row, tuple[int, int, int, int], bool]  # an object, the window round it, and a flip
 
 
 def make_mosaics(corpus: Corpus, count: int, seed: int) -> Corpus:
-    """Their pictures are kept in the cache."""
-    photos, large = defaultdict(list), defaultdict(list)
+    """In the second half, objects fill their cells, so that neighbours touch. The pictures are
+    kept in the cache.
+    """
+    photos = defaultdict(list)
     for row in corpus.rows.to_list():
         photos[row["image"]].append(row)
-    for own in photos.values():
-        counts = Counter(row["phrase"] for row in own)
-        for row in (row for row in own if counts[row["phrase"]] == 1):
-            x0, y0, x1, y1 = row["box"]
-            if (x1 - x0) * (y1 - y0) > MIN_AREA * row["width"] * row["height"]:
-                large[row["phrase"]].append(row)
+    loose = _anchors(photos.values(), MIN_AREA)
+    close = _anchors(photos.values(), MIN_CLOSE_AREA) or loose
     rows: list[Row] = []
-    for number in progress(range(count if large else 0), "Making mosaics", "mosaics"):
-        cells = _draw_cells(list(large.values()), Random(f"{seed} {number}"))
+    for number in progress(range(count if loose else 0), "Making mosaics", "mosaics"):
+        anchors, cut = (loose, _cut) if number < count / 2 else (close, _cut_close)
+        cells = _draw_cells(anchors, cut, Random(f"{seed} {number}"))
         rows += _rows(cells, _picture(cells), photos, f"mosaic {number + 1} of {corpus.name}")
     made = as_generated(corpus, rows)
     return replace(made, name=f"mosaics of {corpus.name}", classes=corpus.classes, cut_from=corpus)
 
 
-def _draw_cells(by_class: list[list[Row]], rng: Random) -> list[list[Cell]]:
+def _anchors(photos: Iterable[list[Row]], min_area: float) -> list[list[Row]]:
+    """The objects that a cell can be cut round, by class."""
+    large = defaultdict(list)
+    for own in photos:
+        counts = Counter(row["phrase"] for row in own)
+        for row in (row for row in own if counts[row["phrase"]] == 1):
+            x0, y0, x1, y1 = row["box"]
+            if (x1 - x0) * (y1 - y0) > min_area * row["width"] * row["height"]:
+                large[row["phrase"]].append(row)
+    return list(large.values())
+
+
+def _draw_cells(
+    by_class: list[list[Row]], cut: Callable[[Row, Random], Cell], rng: Random
+) -> list[list[Cell]]:
     columns, repeated = rng.choice(COLUMNS), rng.choice(by_class)
-    first = _cut(rng.choice(repeated), rng)
+    first = cut(rng.choice(repeated), rng)
     kin = [first]
     for number in range(1, rng.randint(2, columns)):
         is_copy = rng.random() < 0.5
         kin.append(
-            (*first[:2], number % 2 != first[2]) if is_copy else _cut(rng.choice(repeated), rng)
+            (*first[:2], number % 2 != first[2]) if is_copy else cut(rng.choice(repeated), rng)
         )
-    others = [_cut(rng.choice(rng.choice(by_class)), rng) for _ in range(2 * columns - len(kin))]
+    others = [cut(rng.choice(rng.choice(by_class)), rng) for _ in range(2 * columns - len(kin))]
     cells = kin + others
     if rng.random() < 0.2:
         rng.shuffle(cells)
@@ -69,6 +83,15 @@ def _cut(row: Row, rng: Random) -> Cell:
     side = np.minimum(max((high - low).max() * rng.uniform(1.05, 2), size.min() / 2), size)
     start = np.clip(low - rng.random() * (side - (high - low)), 0, size - side)
     x0, y0, x1, y1 = np.concatenate([start, start + side]).round().astype(int).tolist()
+    return row, (x0, y0, x1, y1), rng.random() < 0.5
+
+
+def _cut_close(row: Row, rng: Random) -> Cell:
+    """Each edge lies a little outside the object, or cuts into it."""
+    corners = np.reshape(row["box"], (2, 2))
+    margins = np.reshape([rng.uniform(-0.15, 0.2) for _ in range(4)], (2, 2)) * [[-1], [1]]
+    window = (corners + margins * np.diff(corners, axis=0)).clip(0, [row["width"], row["height"]])
+    x0, y0, x1, y1 = window.flatten().round().astype(int).tolist()
     return row, (x0, y0, x1, y1), rng.random() < 0.5
 
 

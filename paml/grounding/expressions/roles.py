@@ -59,7 +59,8 @@ the S P the L|a S P a L|S P L|the S that is P the L|the S which is P a L|the Ss 
 the S between the L and the L|the S with a L and a L|the S P the L P the L|the S V a L P a L
 the S without a L|the S with no L|the S not V a L|the S that is not P the L|a S who isn't V L
 the S, V a L|the left S P the L|the S on the right, P a L|on the left, the S|the S that has a L
-the second S from the left|the fourth S from the right|the S in the top left corner|the S V
+the second S from the left|the fourth S from the right|the third S from the top
+the S in the top left corner|the S V
 the S in the upper right|the S at the bottom of the picture|the S on the left side of the photo
 the S that is V P the L and V a L on the right|the S nearest to the L|a S of S|the S closest to us
 the S on the left-hand side|the top-left S|the left-most S|the S farthest from the L
@@ -126,7 +127,7 @@ def _is_content(word: str) -> bool:
 
 
 def _is_verb(word: str) -> bool:
-    is_participle = len(word) > 4 and word.endswith(("ing", "ed"))
+    is_participle = len(word) > 4 and word.endswith(("ing", "ed")) and "-" not in word
     return is_participle and word not in everyday_names() and word not in QUALITIES
 
 

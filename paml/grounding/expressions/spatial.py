@@ -8,7 +8,8 @@ from .scene import Thing, area, share_inside
 X, Y = 0, 1
 MARGIN = 0.08  # of the photo: the least distance at which an order is plain to see
 SIZE_RATIO = 1.8
-ORDINALS = {1: ("second", "2nd"), 2: ("third", "3rd")}
+ORDINALS = {1: ("second", "2nd"), 2: ("third", "3rd"), 3: ("fourth", "4th"), 4: ("fifth", "5th")}
+ENDS = {X: ("left", "right"), Y: ("top", "bottom")}
 
 
 def _side(word: str) -> tuple[str, ...]:
@@ -36,7 +37,7 @@ TEMPLATES = {
     **{
         f"{o[0]} {side}": _counted(*o, side)
         for o in ORDINALS.values()
-        for side in ("left", "right")
+        for side in (*ENDS[X], *ENDS[Y])
     },
 }
 
@@ -44,7 +45,7 @@ TEMPLATES = {
 def places(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
     """The keys of TEMPLATES that fit `thing`, and plainly fit none of its distractors."""
     found = []
-    for axis, start, end in ((X, "left", "right"), (Y, "top", "bottom")):
+    for axis, (start, end) in ENDS.items():
         for word, sign in ((start, -1), (end, 1)):
             # Among distractors it need only be the outermost. Alone, it must lie well to that side.
             off_centre = sign * (thing.centre(axis) - 0.5) > (-0.05 if distractors else 0.17)
@@ -52,6 +53,17 @@ def places(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
                 found.append(word)
     if distractors and all(other.is_single for other in distractors):
         found += _in_a_row(thing, distractors) + _by_size(thing, distractors)
+    return found
+
+
+def ordinals(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
+    """Its place from either end, where each distractor plainly lies before it or after it."""
+    found = []
+    for axis, ends in ENDS.items():
+        counts = [sum(_is_beyond(o, thing, axis, sign) for o in distractors) for sign in (-1, 1)]
+        if sum(counts) == len(distractors):
+            ranks = zip(counts, ends, strict=True)
+            found += [f"{ORDINALS[count][0]} {end}" for count, end in ranks if count in ORDINALS]
     return found
 
 
@@ -74,7 +86,7 @@ def _in_a_row(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
     if before == after:
         return ["middle"]
     side, steps = ("left", before) if before < after else ("right", after)
-    return [f"{ORDINALS[steps][0]} {side}"] if steps in ORDINALS else []
+    return [f"{ORDINALS[steps][0]} {side}"] if steps in (1, 2) else []
 
 
 def _by_size(thing: Thing, distractors: Sequence[Thing]) -> list[str]:

@@ -4,7 +4,6 @@ from random import Random
 
 from ...core.english import NUMERALS, plural, with_article
 from ..lexicon import everyday_names
-from .vocabulary import COLOURS
 
 ADJECTIVES = (
     *("small", "large", "long", "short", "old", "young", "dark", "bright", "colorful", "wooden"),
@@ -48,15 +47,11 @@ def paraphrase(name: str, rng: Random) -> str:
 
 
 def plain_phrases(name: str) -> list[str]:
-    """Short phrases for an everyday name. Clothes keep their article: people who type only
-    "blue shirt" mean the person in it.
-    """
+    """Short phrases for an everyday name. None has a colour, to which the detector is blind."""
     sort, rng = everyday_names()[name].sort, Random(name)
-    count = {"worn": 6, "pairs": 4, "parts": 1, "things": 1}.get(sort, 0)
-    coloured = [f"{colour} {name}" for colour in rng.sample(sorted(COLOURS), count)]
     if sort in ("stuff", "pairs"):
-        return [name, f"the {name}", *coloured]
-    phrases = [name, with_article(name), f"the {name}", *map(with_article, coloured)]
+        return [name, f"the {name}"]
+    phrases = [name, with_article(name), f"the {name}"]
     phrases.append(with_article(f"{rng.choice(ADJECTIVES)} {name}"))
     if sort in ("worn", "parts"):
         phrases.append(f"{rng.choice(['his', 'her', 'its'])} {name}")

@@ -9,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
+
+from modeling_paml.candidate_encoder import CandidateEncoder
 
 from ...core.digests import file_digest
 from ...processing.processing_paml import PamlProcessor
@@ -66,16 +69,23 @@ class Batcher:
         return BatchFeature(inputs, tensor_type="pt")
 
     def add_phrases(
-        self, inputs: BatchFeature, phrases: Sequence[Sequence[str]], label: float
+        self, inputs: BatchFeature, phrases: Sequence[Sequence[str]], labels: float | list[Tensor]
     ) -> BatchFeature:
-        """Append cached phrases for each photo, with `label` in place of a box."""
+        """Append cached phrases for each photo. labels: their cxcywh boxes, or a number for all."""
         assert self.caches is not None
         if not any(phrases):
             return inputs
         added = self.processor.encode_phrases(phrases)
         added["phrase_features"] = self.caches[1].read([text for own in phrases for text in own])
-        added["labels"] = torch.full((len(added["input_ids"]), 1, 4), label)
+        if isinstance(labels, float):
+            labels = [torch.full((1, 4), labels)] * len(added["input_ids"])
+        added["labels"] = pad_sequence(labels, batch_first=True)
         return BatchFeature({**inputs, **{k: _join(inputs[k], v) for k, v in added.items()}})
+
+    def queries(self, encoder: CandidateEncoder, phrases: Sequence[str]) -> Tensor:
+        """The detector's, with which the start token of each cached phrase ends."""
+        assert self.caches is not None
+        return self.caches[1].read(phrases)[:, 0, -encoder.sizes.query_size :]
 
     def view(self, sample: Sample) -> View:
         path, sizes = self.rows.images[sample.rows[0]], self.image_sizes
@@ -87,11 +97,13 @@ class Batcher:
         return list(map(swap_sides, phrases)) if sample.mirrored else phrases
 
     def _boxes(self, sample: Sample) -> list[Targets]:
-        targets = [self.rows.targets[row] for row in sample.rows]
-        if not sample.mirrored:
-            return targets
+        return [self.as_seen(self.rows.targets[row], sample) for row in sample.rows]
+
+    def as_seen(self, boxes: Targets, sample: Sample) -> Targets:
         _, width = self.rows.sizes[sample.rows[0]]
-        return [[[width - b[2], b[1], width - b[0], b[3]] for b in boxes] for boxes in targets]
+        return (
+            [[width - b[2], b[1], width - b[0], b[3]] for b in boxes] if sample.mirrored else boxes
+        )
 
 
 def _example(

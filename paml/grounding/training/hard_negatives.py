@@ -58,8 +58,4 @@ class HardNegatives:
 
     @cached_property
     def _queries(self) -> Tensor:
-        """The start token of a cached phrase ends with the whole phrase's query."""
-        assert self.batcher.caches is not None
-        return self.batcher.caches[1].read(self.phrases)[
-            :, 0, -self.model.encoder.sizes.query_size :
-        ]
+        return self.batcher.queries(self.model.encoder, self.phrases)

@@ -18,7 +18,14 @@ from modeling_paml.detector import Spans
 from ...core.batching import batched
 from ...processing.phrases import MAX_LENGTH
 from ..expressions.kinds import wider_names
-from ..expressions.roles import Tagged, framed, is_noun_like, label, with_other_nouns
+from ..expressions.roles import (
+    FUNCTION_WORDS,
+    Tagged,
+    framed,
+    is_noun_like,
+    label,
+    with_other_nouns,
+)
 from ..expressions.vocabulary import COLOURS
 from ..lexicon import END_OF_WORD, everyday_names, rare_words
 
@@ -73,9 +80,9 @@ def _role_loss(
         padded = pad_sequence(tensors, batch_first=True, padding_value=IGNORED)
         ids, roles = padded.to(encoder.lexicon.names.device).unbind(-1)
         with torch.no_grad():
-            embeddings = encoder.respell(ids.clamp(min=0))
+            embeddings = encoder.respell(known := ids.clamp(min=0))
             embeddings += NOISE * embeddings.square().mean().sqrt() * torch.randn_like(embeddings)
-        return F.cross_entropy(encoder.tagger(embeddings, ids != IGNORED).mT, roles)
+        return F.cross_entropy(encoder.tagger(known, embeddings, ids != IGNORED).mT, roles)
 
     return loss
 
@@ -85,8 +92,16 @@ def _made_up_words(tokenizer: Any, count: int, rng: Random) -> list[str]:
     tokens = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     pieces = (token.removesuffix(END_OF_WORD) for token in tokens)
     short = [piece for piece in pieces if piece.isascii() and piece.isalpha() and len(piece) < 6]
-    joints = [""] * 9 + ["-"]
-    return [rng.choice(joints).join(rng.sample(short, rng.randint(2, 3))) for _ in range(count)]
+    others, joints = sorted(FUNCTION_WORDS & {*short}), [""] * 7 + ["-"]
+
+    def piece() -> str:
+        return rng.choice(others if rng.random() < 0.15 else short)
+
+    compounds = (f"{piece()}-{rng.choice(short)}ed" for _ in range(count // 30))  # "long-haired"
+    made = (
+        rng.choice(joints).join(piece() for _ in range(rng.randint(2, 3))) for _ in range(count)
+    )
+    return [*made, *compounds]
 
 
 def _kind_loss(encoder: RoleEncoder, tokenizer: Any, rng: Random) -> Callable[[], Tensor]:

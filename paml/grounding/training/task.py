@@ -21,6 +21,7 @@ from ...training.task import Loss, Start, Task, with_settings
 from ..expressions import generate, generate_from_classes, make_mosaics
 from ..loading import load_model
 from ..presets import new_model
+from .attribute_labels import AttributeLabels
 from .batches import Batcher
 from .detection import CLASS_HEAD, can_detect, is_detection_data
 from .hard_negatives import HardNegatives
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 # A recipe's settings that only a model with candidates, or only one with a grid, can follow.
 ONLY_FOR = {
-    True: ("num_pseudo_labels", "num_hard_negatives"),
+    True: GroundingRecipe.ADDED,
     False: ("coarse", "backbone_learning_rate"),
 }
 DENSE_MAP = "use_dense_map"
@@ -56,7 +57,13 @@ class Grounding(Task[GroundingRecipe]):
     def add_generated(
         cls, recipe: GroundingRecipe, training: list[Corpus], validation: list[Corpus]
     ) -> tuple[list[Corpus], list[Corpus]]:
-        for name in ("class_expressions", "absent_classes", "num_mosaics", "num_hard_negatives"):
+        for name in (
+            "class_expressions",
+            "absent_classes",
+            "num_mosaics",
+            "num_hard_negatives",
+            "num_attribute_phrases",
+        ):
             if getattr(recipe, name) and not any(corpus.classes for corpus in training):
                 raise PamlError(f"{name} needs detection data")
         if recipe.class_expressions or recipe.absent_classes:
@@ -68,7 +75,7 @@ class Grounding(Task[GroundingRecipe]):
             detection = next(corpus for corpus in training if corpus.classes)
             mosaics = make_mosaics(detection, recipe.num_mosaics, recipe.seed)
             counts = PER_MOSAIC * recipe.class_expressions, recipe.absent_classes, recipe.seed
-            training = [*training, *generate_from_classes([mosaics], *counts)]
+            training = [*training, *generate_from_classes([mosaics], *counts, with_names=True)]
         if recipe.expressions or recipe.absent_phrases:
             sizes = recipe.expressions, recipe.absent_phrases, recipe.seed
             training = [*training, generate(mix(training), *sizes)]
@@ -95,7 +102,7 @@ class Grounding(Task[GroundingRecipe]):
             self.processor.image_processor.at(size)
         self.rows = PhraseRows(training, recipe.drop_repeats, instances)
         self.validation_rows = PhraseRows(validation, instances=instances)
-        seeded = any([recipe.augment, recipe.num_pseudo_labels, recipe.num_hard_negatives])
+        seeded = recipe.augment or any(getattr(recipe, name) for name in recipe.ADDED)
         mirror = recipe.mirror and not recipe.augment  # augmentation flips by itself
         self.plan = Plan(self.rows, recipe, recipe.phrases_per_photo, mirror, seeded)
         if not instances and training.key == CUSTOM and (count := training.several_targets):
@@ -106,8 +113,11 @@ class Grounding(Task[GroundingRecipe]):
             )
         self.batcher = Batcher(self.rows, self.processor, recipe.image_sizes)
         self.validation_batcher = Batcher(self.validation_rows, self.processor)
-        self.teacher = Teacher(self.model, self.batcher, recipe.num_pseudo_labels)
-        self.negatives = HardNegatives(self.model, self.batcher, corpora, recipe.num_hard_negatives)
+        self.adders = (
+            HardNegatives(self.model, self.batcher, corpora, recipe.num_hard_negatives),
+            AttributeLabels(self.model, self.batcher, corpora, recipe.num_attribute_phrases),
+            Teacher(self.model, self.batcher, recipe.num_pseudo_labels),
+        )
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {
@@ -122,13 +132,15 @@ class Grounding(Task[GroundingRecipe]):
             run = self.plan.total_steps, self.recipe.seed
             learn_language(encoder, self.processor.tokenizer, self.rows.texts, *run)
         if not self.recipe.backbone_learning_rate and not self.recipe.augment:
-            added = [*self.teacher.phrases, *self.negatives.phrases]
+            added = [phrase for adder in self.adders for phrase in adder.phrases]
             self.batcher.cache_features(encoder, self.plan.used(), added)
             self.validation_batcher.cache_features(encoder, self.validation_rows.samples(1))
 
     def inputs(self, samples: Sequence[Sample]) -> BatchFeature:
-        inputs = self.negatives.add_phrases(samples, self.batcher(samples))
-        return self.teacher.add_phrases(samples, inputs)
+        inputs = self.batcher(samples)
+        for adder in self.adders:
+            inputs = adder.add_phrases(samples, inputs)
+        return inputs
 
     def start_step(self, step: int) -> None:
         # What the words mean is learned as well on a quarter of the cells, and much sooner.
