@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import permutations
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from paml.core.errors import run_command
 from paml.core.progress import progress
 from paml.data.held_out import load_test_split
 from paml.grounding.evaluation.overlap import HIT
+from paml.grounding.expressions.clauses import contact, overlap
 from paml.grounding.expressions.scene import Scene, Thing, area, share_inside
 from paml.grounding.expressions.spatial import places
 from paml.grounding.expressions.vocabulary import PARTS, TOPS, WORN, words_of
@@ -99,10 +101,27 @@ def about_people(rows: list[Row]) -> Iterator[Question]:
             yield Question(kind, photo, f"the {noun} in {worn}", [owner.row["box"]])
 
 
-def ordinals(rows: list[Row]) -> Iterator[Question]:
-    """Of three or more that plainly stand in a row, each but the outer two, from either side."""
+def as_things(rows: list[Row]) -> list[Thing]:
     size = np.tile([rows[0]["width"], rows[0]["height"]], 2)
-    things = [Thing(row, tuple(row["box"] / size)) for row in rows]
+    return [Thing(row, tuple(row["box"] / size)) for row in rows]
+
+
+def without(things: list[Thing]) -> Iterator[Question]:
+    """Some of a class plainly have a thing, such as a tie, and others plainly lack it."""
+    for name, other in permutations(dict.fromkeys(thing.name for thing in things), 2):
+        kin, held = ([t for t in things if t.name == each] for each in (name, other))
+        having = [t for t in kin if any("with *" in contact(t, each) for each in held)]
+        lacking = [t for t in kin if all(overlap(t, each) < 0.15 for each in held)]
+        if having and lacking and max(area(t.box) for t in lacking) > 0.008:
+            phrase, boxes = (
+                f"the {name} without {with_article(other)}",
+                [t.row["box"] for t in lacking],
+            )
+            yield Question("Negation of a class", kin[0].row["image"], phrase, boxes)
+
+
+def ordinals(things: list[Thing]) -> Iterator[Question]:
+    """Of three or more that plainly stand in a row, each but the outer two, from either side."""
     for name in dict.fromkeys(thing.name for thing in things):
         kin = sorted((t for t in things if t.name == name), key=lambda thing: thing.centre(0))
         second = places(kin[1], [kin[0], *kin[2:]]) if kin[2:] else []
@@ -151,7 +170,8 @@ def main() -> None:
         for own in by_photo(rows(args.flickr)).values() if args.flickr else ():
             questions += about_people(own)
         for data in args.detection:
-            questions += (q for own in by_photo(rows(data)).values() for q in ordinals(own))
+            for things in map(as_things, by_photo(rows(data)).values()):
+                questions += [*ordinals(things), *without(things)]
         report(Grounder.load(args.model, "cpu"), questions)
 
 

@@ -24,6 +24,7 @@ class Recipe:
 
     NEW: ClassVar[str]  # the built-in recipe that the task takes by default
     WITH_INIT: ClassVar[str]  # and the one with --init
+    OPEN: ClassVar[tuple[str, ...]] = ()  # settings that the run chooses, where they are None
 
     task: str = ""
     corpus: str | None = _flag(None, "the corpus that the recipe is for; another gets a warning")
@@ -102,6 +103,7 @@ class BoxRecipe(Recipe):
 class GroundingRecipe(BoxRecipe, NetworkRecipe):
     NEW, WITH_INIT = "small", "finetune"
     ADDED = "num_pseudo_labels", "num_hard_negatives", "num_attribute_phrases"  # at each step
+    OPEN = ("num_pseudo_labels",)
 
     task: str = "grounding"
     expressions: Count = _flag(0, "generate up to this many referring expressions a photo")
@@ -109,7 +111,7 @@ class GroundingRecipe(BoxRecipe, NetworkRecipe):
     class_expressions: Count = _flag(0, "as expressions, from detection data's complete boxes")
     absent_classes: Count = _flag(0, "add this many classes a photo that detection data lacks")
     num_mosaics: Count = _flag(0, "generate expressions on this many mosaics of detection data too")
-    num_pseudo_labels: Count = _flag(0, "phrases a photo and step that keep the detector's answer")
+    num_pseudo_labels: Count | None = _flag(None, "phrases a photo and step to keep the vocabulary")
     num_hard_negatives: Count = _flag(0, "absent classes a photo and step that the detector sees")
     num_attribute_phrases: Count = _flag(0, "model-labelled clothes and colours a photo and step")
     augment: bool = _flag(False, "flip, crop, shrink, shift and recolour; nothing is cached")

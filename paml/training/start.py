@@ -34,12 +34,18 @@ def choose_recipe(
     """provisional: the data may yet choose another task's default, so that task's flags wait."""
     if job.recipe:
         recipe = load_recipe(job.recipe).changed(job.changes)
-        return replace(recipe, model=saved.recipe.model | recipe.model) if saved else recipe
+        return _as_begun(recipe, saved.recipe) if saved else recipe
     if saved:
         return saved.recipe.changed(job.changes)
     recipe = load_recipe(default())
     own = {name: value for name, value in job.changes.items() if name in vars(recipe)}
     return recipe.changed(own if provisional else job.changes)
+
+
+def _as_begun(recipe: Recipe, begun: Recipe) -> Recipe:
+    """A resumed run keeps what it had for the settings that its recipe leaves open."""
+    kept = {n: getattr(begun, n, None) for n in recipe.OPEN if getattr(recipe, n) is None}
+    return replace(recipe, **kept, model=begun.model | recipe.model)
 
 
 class Data(NamedTuple):

@@ -9,8 +9,11 @@ from accelerate import Accelerator
 from torch.testing import assert_close
 
 from modeling_paml import candidate_roles as roles
+from modeling_paml.candidate_attributes import attribute_fit
+from modeling_paml.candidate_decoder import Instances, answer
 from modeling_paml.candidate_landmarks import LandmarkAttention, Landmarks
 from modeling_paml.candidate_parts import PartSuppression
+from modeling_paml.candidate_ranks import count_instances
 from paml.grounding.expressions.kinds import wider_names
 from paml.grounding.expressions.roles import framed, label, with_other_nouns
 from paml.grounding.training.language import learn_language
@@ -53,6 +56,7 @@ def tagged(tiny_backbones):
         ("in blue", "Ra"),
         ("man white shirt", "Nal"),
         ("jeans", "N"),
+        ("a zebra long-tailed cat", "-NNN"),
     ],
 )
 def test_the_rules_label_a_phrase(phrase, letters):
@@ -79,6 +83,7 @@ def test_spans_heads_and_links():
 
     assert places(spans[0]) == [[2, 3, 4], [8, 9], [11]]
     assert places(parsed.heads[0].T) == [[4], [9], [11]]
+    assert places(parsed.attributes[0].T) == [[2], [8], []]
     assert places(parsed.links[0].T) == [[5, 6], [10]]
     assert places(~parsed.is_read[0].T) == [[3]]
 
@@ -104,18 +109,47 @@ def test_the_text_backbone_reads_the_same_whatever_the_nouns(tagged):
     assert_close(short[:, :16], long[[0, 1, 4, 5, 7, 8], :16])
 
 
-def test_a_plural_is_scored_in_the_singular_and_learns_one_box_round_all(tagged):
+def test_a_plural_is_asked_for_in_the_singular(tagged):
     ids = [tagged.processor.tokenize([word])[0][1] for word in "xy"]
     tagged.model.encoder.tagger.singulars[ids[0]] = ids[1]
-    features, output = tagged("x", "P")
-    assert_close(features[:2, -16:], torch.cat([tagged.query("x"), tagged.query("y")]))
+    assert_close(tagged("x", "P")[0][:2, -16:], torch.cat([tagged.query("y"), tagged.query("x")]))
 
-    tagged.model.config.score_loss_weight = 0
-    [found] = tagged.processor.post_process_grounded_object_detection(output, threshold=0)
-    x0, y0, x1, y1 = whole = found["boxes"][0].tolist()
-    both = tagged("x", "P", [[x0, y0, x0 + 2, y0 + 2], [x1 - 2, y1 - 2, x1, y1]])[1].loss
-    assert both > 0
-    assert_close(both, tagged("x", "P", whole)[1].loss)
+
+def test_a_plurals_box_goes_round_its_stronger_instances():
+    boxes = torch.tensor([[0.2, 0.2, 0.2, 0.2], [0.6, 0.3, 0.2, 0.4], [0.9, 0.9, 0.1, 0.1]])
+    instances = Instances(boxes.expand(2, 3, 4), torch.tensor([0.4, 0.8, 0.2]).expand(2, 3))
+    box, score = answer(boxes[[0, 0]], instances, torch.tensor([[True], [False]]), 0.35)
+    assert_close(box, torch.tensor([[0.4, 0.3, 0.6, 0.4], [0.2, 0.2, 0.2, 0.2]]))
+    assert_close(score, torch.tensor([0.8, 0.4]))
+
+
+def test_a_plain_phrase_gets_the_same_beside_one_that_chooses(tagged):
+    alone = tagged("the red dog", "-AN")[1]
+    tagged.model.encoder.tagger.tag = lambda *_: torch.cat([as_roles("-AN"), as_roles("-Rl")])
+    both = tagged.model(**tagged.processor(PHOTO, ["the red dog"] * 2))
+    assert both.is_plain.tolist() == [1, 0]
+    assert_close(both.candidate_scores[:1], alone.candidate_scores)
+
+
+def test_only_a_span_with_an_attribute_must_fit_it(tagged):
+    encoder = tagged.model.encoder
+    words, queries = tagged("the dog b red x", "-NRal")[0][None].split(encoder.widths, -1)
+    words, parsed = encoder._split(words)
+    directions, biases = encoder.attribute_match(words, queries, parsed)
+    fit = attribute_fit(torch.randn(1, 3, 5, 16), directions, biases)[0]
+    assert (fit[[0, 2]] > -1e-6).all() and (fit[1] < -1e-4).all()
+    contrast = tagged.query("red")[0] - encoder.attribute_match.references[0]
+    assert torch.cosine_similarity(directions[0, 1], contrast, 0).abs() > 0.999
+
+
+def test_instances_are_counted_once_each_and_without_their_parts():
+    boxes = [[x, 0.5, 0.1, 0.2] for x in (0.2, 0.201, 0.5, 0.8)]  # the first has a duplicate
+    boxes += [[0.8, 0.45, 0.02, 0.05], [0.65, 0.5, 0.4, 0.2]]  # a part of the last, and a group
+    weights = torch.tensor([1.0, 1, 1, 1, 0, 0])[None, :, None]
+    ahead, nested = count_instances(torch.tensor([boxes]), torch.zeros(1, 6), weights)
+    counts = torch.cat([ahead[0, :, ::4, 0], nested[0, ..., 0]], -1)  # left, right, inside, around
+    expected = [[0, 2, 0, 0], [0, 2, 0, 0], [1, 1, 0, 0], [2, 0, 0, 0], [2, 0, 0, 1], [1, 0, 2, 0]]
+    assert_close(counts, torch.tensor(expected).float(), atol=0.01, rtol=0)
 
 
 def test_only_a_phrase_with_a_relation_or_a_landmark_chooses(tagged):
@@ -159,7 +193,8 @@ def test_landmark_attention_learns_a_relation_from_boxes_alone():
         boxes = torch.cat([torch.rand(64, 4, 2), torch.full((64, 4, 2), 0.2)], -1)
         boxes[:, 1] = boxes[:, 2] + torch.tensor([0, 0.3, 0, 0])
         boxes[:, 0] = boxes[:, 2] - torch.tensor([0, 0.3, 0, 0])
-        landmarks = Landmarks(boxes[:, None, 2:], torch.tensor([2.0, -4]).expand(64, 1, 2))
+        scores = torch.tensor([2.0, -4]).expand(64, 1, 2)
+        landmarks = Landmarks(boxes[:, None, 2:], scores, torch.zeros_like(scores))
         said = torch.randint(2, (64,))
         logits = attention(boxes[:, :2], landmarks, words[said], torch.ones(64, 1))[1][..., 0]
         torch.nn.functional.cross_entropy(logits, said).backward()

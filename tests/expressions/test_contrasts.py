@@ -11,6 +11,7 @@ from paml.grounding.expressions import make_mosaics
 from paml.grounding.expressions.clauses import clauses
 from paml.grounding.expressions.contrasts import by_colour, misfits, negations
 from paml.grounding.expressions.scene import Thing
+from paml.grounding.expressions.spatial import ordinals
 from paml.processing.photos import load_photo
 from support import COLOURS, write_detection
 
@@ -61,6 +62,13 @@ def test_above_singles_out_the_one_that_is_in_line():
         ("above *", True)
     }
     assert not list(clauses(second, [first], [cup]))
+
+
+def test_an_ordinal_counts_from_either_end_unless_the_order_is_unclear():
+    row = [thing("cup", x, 0.4, x + 0.1, 0.6) for x in (0.0, 0.2, 0.4, 0.6)]
+    assert ordinals(row[1], [row[0], *row[2:]]) == ["second left", "third right"]
+    assert ordinals(row[3], row[:3]) == ["fourth left"]
+    assert ordinals(row[1], [row[0], thing("cup", 0.22, 0.4, 0.32, 0.6)]) == []
 
 
 def test_a_mosaics_boxes_lie_on_their_objects(tmp_path):

@@ -11,16 +11,23 @@ from accelerate import Accelerator
 from PIL import Image
 from safetensors.torch import load_file
 
+from modeling_paml.candidate_encoder import PhotoFeatures
 from paml import Grounder, load_corpus
+from paml.core.english import BASIC_COLOURS
 from paml.core.provenance import Training
 from paml.data import mix, split_together
 from paml.grounding.expressions import generate_from_classes
 from paml.grounding.expressions.templates import plain_phrases
 from paml.grounding.loading import load_model
 from paml.grounding.training import hard_negatives
+from paml.grounding.training.attribute_labels import GARMENTS, AttributeLabels
 from paml.grounding.training.batches import Batcher
 from paml.grounding.training.calibration import best_threshold, presence_threshold, recalibrate
 from paml.grounding.training.rows import PhraseRows
+from paml.grounding.training.task import Grounding
+from paml.training.recipe import load_recipe
+from paml.training.sampling import Sample
+from paml.training.task import Start
 from support import ROOT, interrupted_after, write_detection, write_squares
 
 RECIPE = """extends = "base"
@@ -112,6 +119,44 @@ def test_hard_negatives_are_the_absent_classes_that_owl_vit_scores_highest(
     assert [ids[mask > 0].tolist() for ids, mask in rows] == processor.tokenize(expected)
 
 
+def test_model_labelled_clothes_give_true_phrases(scene, tiny_base_folder):
+    """The detector is sure of a red shirt on the left, and of a blue one and a hat on the right."""
+    model, processor = load_model(tiny_base_folder)
+    words = [*BASIC_COLOURS, *GARMENTS]
+
+    def embed(_, texts):
+        return torch.tensor([[float(word in text.split()) for word in words] for text in texts])
+
+    batcher = Batcher(PhraseRows(scene[0], instances=True), processor)
+    batcher.queries = embed
+    boxes = torch.tensor([[0.15, 0.3, 0.1, 0.1], [0.7, 0.3, 0.1, 0.1], [0.7, 0.15, 0.1, 0.1]])
+    keys, shifts = (
+        6 * embed(None, ["red shirt", "blue shirt", "blue hat"]),
+        torch.full((3, 1), -6.0),
+    )
+    model.encoder.unpack = lambda _: PhotoFeatures(keys, keys, shifts, boxes, shifts, shifts)
+    labels, said = AttributeLabels(model, batcher, scene, 4), {}
+    for seed in range(300):
+        for phrase, own in labels.choose(Sample([0], str(seed)), None).items():
+            places = [round(100 * x) for x in own[:, 0].tolist()]
+            assert said.setdefault(phrase, places) == places and phrase in labels.phrases
+    assert said["the person in red"] == said["a person without a hat"] == [15]
+    assert said["the person not wearing red"] == said["the person in a blue hat"] == [70]
+    assert said["a red shirt"] == [15] and said["the person in a black hat"] == []
+
+
+def test_fine_tuning_keeps_the_vocabulary_unless_told(scene, tiny_base_folder, tiny_folder):
+    def count(init, **changes):
+        recipe = load_recipe("finetune").changed(changes)
+        return Grounding(Start(None, init, None), recipe, scene[1:], scene[1]).adders[-1].count
+
+    assert count(tiny_base_folder) == 2
+    assert (
+        count(tiny_base_folder, num_pseudo_labels=0) == count(tiny_base_folder, augment=True) == 0
+    )
+    assert count(tiny_folder) == 0
+
+
 def test_a_photo_is_held_out_of_all_the_data_or_of_none(tmp_path):
     data = write_squares(tmp_path, range(12)), write_detection(tmp_path, range(6, 20))
     (first, first_held), (second, second_held) = split_together(
@@ -123,7 +168,7 @@ def test_a_photo_is_held_out_of_all_the_data_or_of_none(tmp_path):
 
 def test_templates():
     assert {"owl", "an owl", "the owl"} <= set(plain_phrases("owl"))
-    assert all(p.split()[0] in ("a", "an") for p in plain_phrases("shirt")[3:-1])
+    assert not any(c in p.split() for p in plain_phrases("hat") for c in BASIC_COLOURS)
 
 
 def test_the_threshold_has_the_best_f1():

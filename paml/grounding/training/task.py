@@ -39,6 +39,7 @@ ONLY_FOR = {
 }
 DENSE_MAP = "use_dense_map"
 ADDABLE = ("instance_picker.",)
+NUM_PSEUDO_LABELS = 2  # unless the recipe says, so that fine-tuning keeps the vocabulary
 PER_MOSAIC = 3  # times a photo's expressions
 
 
@@ -102,7 +103,10 @@ class Grounding(Task[GroundingRecipe]):
             self.processor.image_processor.at(size)
         self.rows = PhraseRows(training, recipe.drop_repeats, instances)
         self.validation_rows = PhraseRows(validation, instances=instances)
-        seeded = recipe.augment or any(getattr(recipe, name) for name in recipe.ADDED)
+        if (num_pseudo_labels := recipe.num_pseudo_labels) is None:
+            num_pseudo_labels = NUM_PSEUDO_LABELS if instances and not recipe.augment else 0
+        added = num_pseudo_labels, recipe.num_hard_negatives, recipe.num_attribute_phrases
+        seeded = recipe.augment or any(added)
         mirror = recipe.mirror and not recipe.augment  # augmentation flips by itself
         self.plan = Plan(self.rows, recipe, recipe.phrases_per_photo, mirror, seeded)
         if not instances and training.key == CUSTOM and (count := training.several_targets):
@@ -116,7 +120,7 @@ class Grounding(Task[GroundingRecipe]):
         self.adders = (
             HardNegatives(self.model, self.batcher, corpora, recipe.num_hard_negatives),
             AttributeLabels(self.model, self.batcher, corpora, recipe.num_attribute_phrases),
-            Teacher(self.model, self.batcher, recipe.num_pseudo_labels),
+            Teacher(self.model, self.batcher, num_pseudo_labels),
         )
 
     def digests(self) -> dict[str, str]:
