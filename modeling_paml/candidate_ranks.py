@@ -14,7 +14,7 @@ from .layers import Correction
 
 NUM_RANKS = 5
 NUM_ORDERS = 8  # by x, y, the lower edge and the area, each from both ends
-NUM_FEATURES = 2 * (NUM_ORDERS + 4) + 2
+NUM_FEATURES = 2 * NUM_ORDERS + 6
 
 
 class InstanceRanks(nn.Module):
@@ -24,7 +24,7 @@ class InstanceRanks(nn.Module):
             nn.LayerNorm(size), nn.Linear(size, size // 2), nn.GELU(), Correction(size // 2, 1)
         )
         self.parts = PartSuppression()
-        self.counting = Correction(2, 2)
+        self.counting = Correction(3, 1)
         self.text = nn.Sequential(nn.Linear(2 * size, size), nn.GELU())
         self.ranks = nn.Linear(size, NUM_RANKS)
         self.gates = nn.Linear(size, NUM_FEATURES)
@@ -41,36 +41,39 @@ class InstanceRanks(nn.Module):
 
         logits: of being an instance. text: the phrase and its choosing words, side by side.
         """
-        # A rare name scores low everywhere, so one way of counting goes by the gap to the best.
-        gap = logits - logits.amax(-1, keepdim=True)
-        ways = torch.stack([1.5 * gap + 2.5, 1.5 * logits], -1)
-        weights = (ways + self.counting(ways.to(text.dtype)).float()).sigmoid()
-        ahead, nested = count_instances(boxes_cxcywh, logits, weights)
+        # A rare name scores low everywhere, so an instance counts by its share of the best score.
+        gap, chance = logits - logits.amax(-1, keepdim=True), F.logsigmoid(logits)
+        share = (chance - chance.amax(-1, keepdim=True)).exp()
+        strength = torch.stack([chance, gap], -1).clamp(min=-6) / 2 + 1
+        learnt = self.counting(torch.cat([strength, share[..., None]], -1).to(text.dtype))
+        weights = (10 * share - 4 + learnt[..., 0].float()).sigmoid()
+        moments = torch.stack([weights, weights * (1 - weights)], -1)
+        ahead, nested = count_instances(boxes_cxcywh, logits, moments)
 
         text = self.text(text)
         ranks = torch.arange(NUM_RANKS, device=logits.device)
         asked = (2 * self.ranks(text).float() - ranks / 2).softmax(-1)
-        fit = (_is_near(ahead[..., None] - ranks) * asked[:, None, None, None]).sum(-1)
-        left, right = ahead[:, :, :1], ahead[:, :, NUM_ORDERS // 2 :][:, :, :1]
-        middle = _is_near(left - right), _is_near(left.minimum(right))
-        counted = torch.cat([fit, *middle, _is_near(nested)], 2).flatten(2)
-        strength = torch.stack([F.logsigmoid(logits), gap], -1).clamp(min=-6) / 2 + 1
+        mean, variance = ahead.chunk(2, -1)
+        fit = (_chance_of(ranks, mean, variance) * asked[:, None, None]).sum(-1)
+        left, right = mean[:, :, 0], mean[:, :, NUM_ORDERS // 2]
+        others = torch.cat([(left - right).abs(), left.minimum(right), nested[..., 0]], -1)
+        counted = torch.cat([(fit + 0.005).log() + 2, 2 * fit, 1 - 2 * others.tanh()], -1)
         features = torch.cat([counted, strength], -1).to(text.dtype)
         priors = features @ self.priors(text).unflatten(-1, (-1, 2))
-        return self.output(self.gates(text)[:, None] * features) / 2, priors.float() / 2
+        return self.output(self.gates(text)[:, None] * features) / 2, priors.float()
 
 
 def count_instances(boxes_cxcywh: Tensor, logits: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """How many instances come before each box in each order, and how many lie in it and around it.
 
-    weights: how much each box counts, (phrases, boxes, ways). Duplicates count once between them.
-    Return (phrases, boxes, NUM_ORDERS, ways) and (phrases, boxes, 2, ways).
+    weights: what each box adds to each sum, (phrases, boxes, sums). Duplicates add it once between
+    them. Return (phrases, boxes, NUM_ORDERS, sums) and (phrases, boxes, 2, sums).
     """
     corners, sizes = to_xyxy(boxes_cxcywh), boxes_cxcywh[..., 2:]
     area = sizes[..., 0] * sizes[..., 1] + TINY
     overlap = intersection(corners[:, :, None], corners[:, None])
     holds, is_held = overlap / area[:, None], overlap / area[:, :, None]
-    is_same = _ramp(overlap / (area[:, None] + area[:, :, None] - overlap), 0.5, 0.7)
+    is_same = _ramp(overlap / (area[:, None] + area[:, :, None] - overlap), 0.4, 0.6)
     lead = (3 * (logits[:, None] - logits[:, :, None])).clamp(max=8).exp()
     weights = weights / (is_same * lead).sum(-1, keepdim=True).clamp(min=1)
 
@@ -90,6 +93,7 @@ def _ramp(values: Tensor, start: float, end: float) -> Tensor:
     return ((values - start) / (end - start)).clamp(0, 1)
 
 
-def _is_near(differences: Tensor) -> Tensor:
-    """From 1 where two counts agree, to -1 where they are far apart."""
-    return 1 - 2 * (differences.abs() / 1.2).tanh()
+def _chance_of(counts: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    """Each box is an instance or not, and a normal distribution stands in for their sum."""
+    spread = variance.clamp(min=0) + 0.15
+    return (-(counts - mean).square() / (2 * spread)).exp() * (0.15 / spread).sqrt()

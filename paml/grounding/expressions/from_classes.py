@@ -82,9 +82,7 @@ def _generate(
 def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> Iterator[Row]:
     seen = [thing for thing in things if area(thing.box) > MIN_LANDMARK_AREA]
     for thing in (thing for thing in seen if area(thing.box) > MIN_TARGET_AREA):
-        name = thing.row["phrase"]
-        kin = [other for other in things if other is not thing and other.row["phrase"] == name]
-        distractors = [t for t in kin if area(t.box) > MIN_DISTRACTOR_SHARE * area(thing.box)]
+        name, distractors = thing.row["phrase"], _distractors(thing, things)
         true = list(clauses(thing, distractors, [t for t in seen if t.row["phrase"] != name]))
         telling = [clause for clause in true if clause.singles_out]
         where = places(thing, distractors)
@@ -93,8 +91,6 @@ def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> I
         if where and wanted:
             placed = _template(where, rng).replace("*", synonym(name.lower(), rng))
             phrases.append(f"{placed} {_say(true, rng)}" if true and rng.random() < 0.2 else placed)
-        if (ranks := ordinals(thing, distractors)) and (distractors[1:] or rng.random() < 0.2):
-            phrases.append(_template(ranks, rng).replace("*", synonym(name.lower(), rng)))
         if telling and wanted:
             more = f" and {_say(true, rng)}" if true[1:] and rng.random() < 0.15 else ""
             subject = _definite(synonym(name.lower(), rng), rng)
@@ -146,7 +142,7 @@ def _plurals(things: list[Thing], rng: Random) -> Iterator[Row]:
 def _contrasts(
     things: list[Thing], classes: Sequence[str], descriptions: Descriptions, rng: Random
 ) -> tuple[list[Meant], ...]:
-    """Negations, misfits, and twice those that real descriptions give."""
+    """Pools to draw from. One that is listed again is drawn from more often."""
     present = dict.fromkeys(thing.name for thing in things)
     absent = [name for name in map(str.lower, classes) if name not in present]
     said = {thing: descriptions.get(_key(thing.row), []) for thing in things}
@@ -158,7 +154,25 @@ def _contrasts(
             unfit += misfits(kin, others, rng.choice(absent), rng)
             coloured += by_colour(kin, said, rng)
     fitting = [each for each in coloured if each[1]]
-    return negated, unfit, fitting, fitting, [each for each in coloured if not each[1]]
+    miscoloured, (counted, outermost) = [e for e in coloured if not e[1]], _in_rows(things, rng)
+    return negated, unfit, outermost, *[counted] * 3, fitting, fitting, miscoloured
+
+
+def _in_rows(things: list[Thing], rng: Random) -> tuple[list[Meant], list[Meant]]:
+    """Ordinals and sides among three or more, where even a small thing can be counted out."""
+    counted, outermost = list[Meant](), list[Meant]()
+    for thing in (thing for thing in things if area(thing.box) > MIN_LANDMARK_AREA):
+        distractors, name = _distractors(thing, things), synonym(thing.name, rng)
+        if distractors[1:] or (distractors and rng.random() < 0.05):
+            sides = [side for side in places(thing, distractors) if side in SIDES]
+            for rows, own in (counted, ordinals(thing, distractors)), (outermost, sides):
+                rows += [(_template([place], rng).replace("*", name), [thing]) for place in own]
+    return counted, outermost
+
+
+def _distractors(thing: Thing, things: list[Thing]) -> list[Thing]:
+    kin = (other for other in things if other is not thing and other.name == thing.name)
+    return [other for other in kin if area(other.box) > MIN_DISTRACTOR_SHARE * area(thing.box)]
 
 
 def _prominent(kin: list[Thing]) -> list[Thing]:
