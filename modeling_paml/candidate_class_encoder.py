@@ -71,10 +71,9 @@ class ClassEncoder(CandidateEncoder):
             own = own._replace(
                 logits=self.blend(own.logits, taught[..., None], (share * is_about_it)[:, None]),
                 boxes_cxcywh=torch.where(is_taught[..., None], boxes, own.boxes_cxcywh),
+                class_scores=torch.where(is_taught, self.class_head.probability(taught), -1.0),
             )
-        scores = torch.where(is_taught, self.class_head.probability(taught), -1.0)
-        candidates = self.describe(own, words, queries, attention_mask)
-        return candidates._replace(class_scores=scores, is_class_name=is_bare)
+        return self.describe(own, words, queries, attention_mask)._replace(is_class_name=is_bare)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
         return logits + share * (class_logits - self.config.class_logit_offset - logits)

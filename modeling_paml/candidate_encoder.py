@@ -52,6 +52,7 @@ class Selection(NamedTuple):
     boxes_cxcywh: Tensor
     landmarks: Any = None
     attribute_fit: Any = None
+    class_scores: Tensor | None = None  # as `Candidates` has them
 
 
 class Candidates(NamedTuple):
@@ -261,7 +262,8 @@ class CandidateEncoder(nn.Module):
         text = self.text_projection(text + words)  # new fusion layers soon wash out the rarer words
         first = logits[..., 0]
         teacher = self.teach(first, prompted, objectness, boxes)
-        return Candidates(image, text, mask.bool(), tokens, boxes, first, objectness, *teacher)
+        fields = image, text, mask.bool(), tokens, boxes, first, objectness, *teacher
+        return Candidates(*fields, class_scores=selection.class_scores)
 
     def teach(
         self, logits: Tensor, prompted: Tensor, objectness: Tensor, boxes_cxcywh: Tensor

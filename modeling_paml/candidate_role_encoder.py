@@ -165,7 +165,10 @@ class RoleEncoder(CandidateEncoder):
 
         instances = self.ranks.find_instances(plain, candidates.teacher_score, boxes)
         choosing = torch.cat([text[:, 0], _mean(text, parsed.selects * parsed.is_read)[:, 0]], -1)
-        ranked = self.ranks(instances[:, 1], boxes, choosing)
+        logits, taught = instances[:, 1], candidates.class_scores
+        if taught is not None:  # a class head knows its own instances better
+            logits = torch.where(taught < 0, logits, taught.clamp(1e-4, 1 - 1e-4).logit())
+        ranked = self.ranks(logits, boxes, choosing)
         selects = parsed.selects.amax(1, keepdim=True)
         features, priors = (
             a + b * selects.to(b.dtype) for a, b in zip(related, ranked, strict=True)
