@@ -193,7 +193,7 @@ class CandidateConfig(PamlConfig):
     has_candidates: ClassVar = True
     dependents: ClassVar = {
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
-        "use_roles": ("num_landmark_candidates", "member_ratio"),
+        "use_roles": ("num_landmark_candidates", "member_ratio", "class_rank_weight"),
     }
 
     network: str = "candidates"
@@ -229,6 +229,7 @@ class CandidateConfig(PamlConfig):
     )
     class_share: float | int = 0.7
     class_logit_offset: float | int = 1.5
+    class_rank_weight: float | int = 2.0  # in the choice, since a class head counts more surely
     # Factors on learnt corrections, so that all of them learn at one rate.
     gains: dict[str, float | int] = _table(
         logit=2.0,
