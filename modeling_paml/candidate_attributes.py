@@ -26,6 +26,10 @@ class AttributeMatch(nn.Module):
     def init_own_weights(self) -> None:
         init.zeros_(self.references)
 
+    def as_prompted(self, queries: Tensor) -> Tensor:
+        """What a prompt does to the mean colour. A real one would make "orange" a fruit."""
+        return queries + (self.references[1] - self.references[0]).to(queries.dtype)
+
     def forward(self, words: Tensor, queries: Tensor, parsed: Parse) -> tuple[Tensor, Tensor]:
         """Return a linear classifier of keys for each span: (phrases, spans, query size) and
         (phrases, spans, 1). Every key passes that of a span with no attribute.

@@ -93,6 +93,8 @@ class RoleEncoder(CandidateEncoder):
         queries = torch.cat([subject, alone, prompted[:, :1]], 1)
         queries = torch.where((input_ids == input_ids.max())[..., None], prompted[:, :1], queries)
         at_heads = parsed.heads.to(whole.dtype) @ torch.cat([whole, prompted[:, 1:]], 1)
+        is_bare = (parsed.heads & parsed.attributes).any(-1, keepdim=True)  # as in "wearing orange"
+        at_heads = torch.where(is_bare, self.attribute_match.as_prompted(queries), at_heads)
         queries = torch.where(parsed.heads.any(-1, keepdim=True), at_heads, queries)
         return torch.cat([part.to(words.dtype) for part in (words, *parsed, queries)], -1)
 

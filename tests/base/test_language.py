@@ -6,7 +6,7 @@ from paml import Grounder
 from paml.core.example import example_photo
 from paml.grounding.evaluation.overlap import best_iou
 
-HELMET, HAIR = [275, 340, 512, 512], [150, 10, 310, 155]
+HELMET, HAIR, WOMAN = [275, 340, 512, 512], [150, 10, 310, 155], [20, 15, 365, 512]
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,11 @@ def ask():
 
 
 @pytest.mark.parametrize(
-    "phrase", ["a bus", "the left helmet", "the second woman from the left", "the woman with a dog"]
+    "phrase",
+    [
+        *("a bus", "the left helmet", "the second woman from the left", "the woman with a dog"),
+        *("the woman in a yellow hat", "the woman in a blue suit", "the woman in green"),
+    ],
 )
 def test_what_is_not_there_gets_no_box(ask, phrase):
     assert ask(phrase) == []
@@ -35,6 +39,12 @@ def test_what_is_not_there_gets_no_box(ask, phrase):
 def test_the_subject_decides_what_is_boxed(ask, phrase, box):
     [found] = ask(phrase, threshold=0)
     assert best_iou(found["box"], [box], (512, 512)) > 0.5
+
+
+@pytest.mark.parametrize("phrase", ["the woman in an orange suit", "the woman in orange"])
+def test_a_true_colour_keeps_its_box(ask, phrase):
+    [found] = ask(phrase)
+    assert best_iou(found["box"], [WOMAN], (512, 512)) > 0.8
 
 
 @pytest.mark.parametrize("phrases", [("woman", "person"), ("helmet", "black helmet")])
