@@ -44,7 +44,9 @@ def choose_recipe(
 
 def _as_begun(recipe: Recipe, begun: Recipe) -> Recipe:
     """A resumed run keeps what it had for the settings that its recipe leaves open."""
-    kept = {n: getattr(begun, n, None) for n in recipe.OPEN if getattr(recipe, n) is None}
+    kept: dict[str, Any] = {
+        n: getattr(begun, n, None) for n in recipe.OPEN if getattr(recipe, n) is None
+    }
     return replace(recipe, **kept, model=begun.model | recipe.model)
 
 
