@@ -26,7 +26,8 @@ CHANGES = [
     (folder, name, key)
     for folder in ("grid", "detector")
     for name, value in NUMBERS[folder].items()
-    if name not in ("network", "use_roles", "num_landmark_candidates", "use_part_suppression")
+    if name not in ("network", "use_roles", "use_part_suppression")
+    and name not in CandidateConfig.dependents["use_roles"]
     for key in (value if isinstance(value, dict) else [None])
 ]
 

@@ -68,7 +68,8 @@ def test_owl_vits_calls(run):
     options = {"outputs": run.outputs, "threshold": 0.001, "target_sizes": torch.Tensor(SIZES)}
     results = run.post(**options, text_labels=PHRASES)
     assert_same(results, run.one, labels_are_names=False)
-    assert [result["text_labels"] for result in results] == PHRASES
+    guesses = run.post(**options | {"threshold": 0}, text_labels=PHRASES)
+    assert [result["text_labels"] for result in guesses] == PHRASES
     older = run.processor.post_process_object_detection(**options)
     assert_same(older, run.every, labels_are_names=False)
 

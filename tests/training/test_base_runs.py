@@ -101,6 +101,7 @@ def test_hard_negatives_are_the_absent_classes_that_owl_vit_scores_highest(
 ):
     Accelerator()
     model, processor = load_model(tiny_base_folder)
+    model.encoder.tagger.output.weight.data.zero_()  # so that all of a name is its subject
     batcher = Batcher(PhraseRows(mix(scene), instances=True), processor)
     negatives = hard_negatives.HardNegatives(model, batcher, scene, 2)
     samples = [sample._replace(seed="0") for sample in batcher.rows.samples(9)]
