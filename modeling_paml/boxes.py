@@ -26,6 +26,16 @@ def iou_and_giou(a_xyxy: Tensor, b_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     return iou, iou - (hull - union) / hull.clamp(min=TINY)
 
 
+def mutual_overlaps(boxes_cxcywh: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For own box i and other box j, (phrases, i, j): how much of i lies inside j, how much of j
+    it lies around, and their IoU.
+    """
+    corners, area = to_xyxy(boxes_cxcywh), boxes_cxcywh[..., 2] * boxes_cxcywh[..., 3] + TINY
+    overlap = intersection(corners[:, None], corners[:, :, None])
+    own, other = area[:, :, None], area[:, None]
+    return overlap / own, overlap / other, overlap / (other + own - overlap)
+
+
 def box_geometry(own_cxcywh: Tensor, others_cxcywh: Tensor) -> Tensor:
     """The order, distance and overlap of other box j from own box i: (..., i, j, GEOMETRY_SIZE)."""
     own, other = own_cxcywh[..., None, :], others_cxcywh[..., None, :, :]

@@ -9,7 +9,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from .boxes import TINY, intersection, to_xyxy
+from .boxes import TINY, mutual_overlaps
 from .layers import Correction
 
 SIZE = 16
@@ -23,10 +23,7 @@ class PartSuppression(nn.Module):
 
     def forward(self, logits: Tensor, boxes_cxcywh: Tensor) -> Tensor:
         """logits: (phrases, candidates). Pairs are (phrases, own box, other box)."""
-        corners, area = to_xyxy(boxes_cxcywh), boxes_cxcywh[..., 2] * boxes_cxcywh[..., 3] + TINY
-        overlap = intersection(corners[:, None], corners[:, :, None])
-        inside, around = overlap / area[:, :, None], overlap / area[:, None]
-        iou = overlap / (area[:, None] + area[:, :, None] - overlap)
+        inside, around, iou = mutual_overlaps(boxes_cxcywh)
         # Duplicates are left to suppression, or two that tie would lower each other.
         distinct = (5 * (0.75 - iou)).clamp(0, 1) * (logits[:, None] + 3).sigmoid()
 

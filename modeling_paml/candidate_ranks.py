@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .boxes import TINY, intersection, log_area, to_xyxy
+from .boxes import log_area, mutual_overlaps, to_xyxy
 from .candidate_parts import PartSuppression
 from .layers import Correction
 
@@ -70,18 +70,16 @@ def count_instances(boxes_cxcywh: Tensor, logits: Tensor, weights: Tensor) -> tu
     them. Return (phrases, boxes, NUM_ORDERS, sums) and (phrases, boxes, 2, sums).
     """
     corners, sizes = to_xyxy(boxes_cxcywh), boxes_cxcywh[..., 2:]
-    area = sizes[..., 0] * sizes[..., 1] + TINY
-    overlap = intersection(corners[:, :, None], corners[:, None])
-    holds, is_held = overlap / area[:, None], overlap / area[:, :, None]
-    is_same = _ramp(overlap / (area[:, None] + area[:, :, None] - overlap), 0.4, 0.6)
+    inside, around, iou = mutual_overlaps(boxes_cxcywh)
+    is_same = _ramp(iou, 0.4, 0.6)
     lead = (3 * (logits[:, None] - logits[:, :, None])).clamp(max=8).exp()
     weights = weights / (is_same * lead).sum(-1, keepdim=True).clamp(min=1)
 
-    nesting = torch.stack([_ramp(each, 0.75, 0.95) for each in (holds, is_held)], 2)
+    nesting = torch.stack([_ramp(each, 0.75, 0.95) for each in (around, inside)], 2)
     is_other = (1 - is_same)[:, :, None]
     is_apart = is_other * (1 - nesting.amax(2, keepdim=True))
     places = *boxes_cxcywh[..., :2].unbind(-1), corners[..., 3], log_area(boxes_cxcywh)
-    scales = *sizes.unbind(-1), sizes[..., 1], torch.ones_like(area)
+    scales = *sizes.unbind(-1), sizes[..., 1], torch.ones_like(logits)
     place, scale = torch.stack(places, -1), torch.stack(scales, -1)
     steps = (place[..., None] - place.mT[:, None]) / (scale[..., None] + scale.mT[:, None] + 0.02)
     before = ((20 * steps).sigmoid() * is_apart) @ weights[:, None]

@@ -83,9 +83,11 @@ def requiring_extras() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if (extra := EXTRAS.get(str(error.name).partition(".")[0])) is None:
             raise
-        sys.exit(
-            _fail(f'this needs {error.name}. In PAML\'s folder, run: pip install ".[{extra}]"')
-        )
+        sys.exit(_fail(install_advice(error, extra)))
+
+
+def install_advice(error: ModuleNotFoundError, extra: str) -> str:
+    return f'this needs {error.name}. In PAML\'s folder, run: pip install ".[{extra}]"'
 
 
 @contextmanager

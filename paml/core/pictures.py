@@ -8,6 +8,13 @@ from PIL import Image
 from .errors import PamlError
 from .files import buffered_write
 
+MAX_JPEG_SIDE = 65_500  # pixels
+
+
+def photo_suffix_for(size: tuple[int, int]) -> str:
+    """JPEG's, unless it cannot hold a photo of this size."""
+    return ".jpg" if max(size) <= MAX_JPEG_SIDE else ".png"
+
 
 def save_picture(picture: Image.Image, path: str | Path, **options: Any) -> None:
     """Write it whole or not at all, in the format that the suffix names. `options` are Pillow's."""

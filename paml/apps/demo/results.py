@@ -6,11 +6,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from ...core.pictures import save_picture
+from ...core.pictures import photo_suffix_for, save_picture
 from ...processing.phrases import Grounded
 from ..drawing import draw_found
-
-MAX_JPEG_SIDE = 65_500  # pixels
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Result:
     found: Grounded
 
     def save_picture(self, photo: Image.Image, folder: Path) -> Path:
-        file = self._file(folder, "jpg" if max(self.size) <= MAX_JPEG_SIDE else "png")
+        file = self._file(folder, photo_suffix_for(self.size).removeprefix("."))
         # A small photo is enlarged for its labels.
         picture = draw_found(photo, self.found, phrases=self.phrases).resize(self.size)
         save_picture(picture, file, quality=95)

@@ -12,7 +12,7 @@ import yaml
 from PIL import Image
 
 from ...core.digests import value_digest
-from ...core.pictures import save_picture
+from ...core.pictures import photo_suffix_for, save_picture
 from ...data.masks import Patch
 from ...processing.photos import is_plain, load_photo
 from ...segmentation.polygons import to_polygon
@@ -24,7 +24,6 @@ logger = logging.getLogger(__name__)
 # What every YOLO tool reads, by Pillow's name for the content.
 SUFFIXES = {"JPEG": (".jpg", ".jpeg"), "MPO": (".jpg", ".jpeg"), "PNG": (".png",)}
 MAX_STEM_BYTES = 200
-MAX_JPEG_SIDE = 65_500  # pixels
 NOT_IN_A_LIST = re.compile(r"[/\\\x00-\x1f\x85\u2028\u2029]")
 
 
@@ -89,7 +88,7 @@ def _place_photo(photo: Path, folder: Path, stem: str) -> str:
         shutil.copyfile(photo, folder / f"{stem}{suffix}")
     else:
         upright = load_photo(photo)
-        suffix = ".jpg" if max(upright.size) <= MAX_JPEG_SIDE else ".png"
+        suffix = photo_suffix_for(upright.size)
         save_picture(upright, folder / f"{stem}{suffix}", quality=95)
     return f"{stem}{suffix}"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from ...core.errors import PamlError
+from ...core.errors import PamlError, install_advice
 from ...core.held_photos import hold
 from ...grounding.grounder import EncodedPhoto, Grounder
 from ...processing.phrases import Grounded, per_photo
@@ -35,8 +35,7 @@ class Tracker:
         try:  # late, so that `from paml import *` needs no extra
             from .linking import Linker
         except ModuleNotFoundError as error:
-            advice = 'In PAML\'s folder, run: pip install ".[video]"'
-            raise PamlError(f"this needs {error.name}. {advice}") from None
+            raise PamlError(install_advice(error, "video")) from None
 
         if not 0 < frame_rate < math.inf:
             raise PamlError(f"frame_rate must be above 0, not {frame_rate}")
