@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from modeling_paml.candidate_encoder import PhotoFeatures
 from paml import Grounder, load_corpus
 from paml.core.english import BASIC_COLOURS
+from paml.core.models import save_model
 from paml.core.provenance import Training
 from paml.data import mix, split_together
 from paml.grounding.expressions import generate_from_classes
@@ -216,7 +217,10 @@ def test_fine_tuning_learns_both_squares_and_stores_a_threshold(
 ):
     data = write_detection(tmp_path / "data", range(12))
     flags = "--epochs", 60, "--learning-rate", 5e-3, "--absent-classes", 2, "--val-data", data
-    assert train("--recipe", "finetune", *flags, data=data, init=tiny_base_folder)[0] == 0
+    model, processor = load_model(tiny_base_folder)
+    processor.image_processor.instance_threshold = 0.999  # which no run would choose
+    save_model(model, processor, start := tmp_path / "start")
+    assert train("--recipe", "finetune", *flags, data=data, init=start)[0] == 0
 
     def ap50(model):
         command = "evaluate", "--all", "--json", "--no-store", "--data", data, "--model", model
@@ -224,7 +228,7 @@ def test_fine_tuning_learns_both_squares_and_stores_a_threshold(
 
     assert ap50(tmp_path / "run") > 2 * ap50(tiny_base_folder) > 0
     ground = Grounder.load(tmp_path / "run")
-    assert ground.choose_threshold(None, True) != 0.1 and ground.choose_threshold(None, False) > 0
+    assert all(0 < ground.choose_threshold(None, every) <= 0.95 for every in (True, False))
 
 
 @pytest.mark.parametrize("flags", [["--augment"], ["--mirror"], ["--mixed-precision", "bf16"]])
