@@ -28,7 +28,7 @@ class Backend(Protocol):
         """Return the photos' features, in whatever form `ground` takes them."""
 
     def ground(
-        self, features: Any, phrases: list[list[str]], **outputs_wanted: bool
+        self, features: Any, phrases: list[list[str]], threshold: float = 0, **outputs_wanted: bool
     ) -> tuple[list[Prediction], Any]:
         """Return each photo's outputs, and the model's whole output if it gives more."""
 

@@ -269,7 +269,8 @@ class Grounder:
         """The photos share their `features`, which are those of each one's windows in turn."""
         pairs = list(zip(photos, phrases, strict=True))
         asked = [group for photo, group in pairs for _ in photo.crops.windows]
-        predictions, outputs = self.backend.ground(photos[0].features, asked, **outputs_wanted)
+        ground = partial(self.backend.ground, threshold=wanted.threshold)
+        predictions, outputs = ground(photos[0].features, asked, **outputs_wanted)
         if not all(np.isfinite(array).all() for each in predictions for array in each.values()):
             raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
         left, found = iter(predictions), []

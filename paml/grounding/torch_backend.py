@@ -59,7 +59,7 @@ class TorchBackend:
 
     @torch.inference_mode()
     def ground(
-        self, features: Any, phrases: list[list[str]], **outputs_wanted: bool
+        self, features: Any, phrases: list[list[str]], threshold: float = 0, **outputs_wanted: bool
     ) -> tuple[list[Prediction], Any]:
         inputs = BatchFeature(self.processor.encode_phrases(phrases))
         rows = zip(inputs["input_ids"], inputs["attention_mask"], strict=True)

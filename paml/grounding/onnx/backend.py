@@ -86,7 +86,7 @@ class OnnxBackend:
         return encoded
 
     def ground(
-        self, features: list[Features], phrases: list[list[str]], **_: bool
+        self, features: list[Features], phrases: list[list[str]], threshold: float = 0, **_: bool
     ) -> tuple[list[Prediction], None]:
         rows = iter(self.tokenize([phrase for group in phrases for phrase in group]))
         found = [
