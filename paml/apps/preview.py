@@ -5,6 +5,7 @@ import random
 from PIL import Image
 
 from ..data.corpus import Corpus
+from ..data.schema import Columns, select, to_list
 from ..processing.photos import load_photo
 from .drawing import contact_sheet, draw_boxes, fit_tile
 
@@ -22,13 +23,13 @@ def preview(corpus: Corpus, count: int, seed: int) -> Image.Image:
             rows[path].append(index)
     most = INSTANCES_A_PHOTO if corpus.classes else BOXES_A_PHOTO
     return contact_sheet(
-        [_tile(path, corpus.rows[indices], most) for path, indices in rows.items()]
+        [_tile(path, select(corpus.columns, indices), most) for path, indices in rows.items()]
     )
 
 
-def _tile(path: str, rows: dict[str, list], most: int) -> Image.Image:
+def _tile(path: str, rows: Columns, most: int) -> Image.Image:
     phrases: dict[tuple[float, ...], str] = {}
-    for phrase, box in zip(rows["phrase"], rows["box"], strict=True):
+    for phrase, box in zip(rows["phrase"], to_list(rows["box"]), strict=True):
         if box is not None and len(phrases) < most:
             phrases.setdefault(tuple(box), phrase)
     photo, boxes = fit_tile(load_photo(path), list(phrases))

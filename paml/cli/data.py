@@ -120,7 +120,7 @@ def _read_as_what_it_holds(data: str, args: argparse.Namespace) -> list[Checked]
 
     try:
         found = _read_splits(data, args, bool(args.captions))
-        if any(len(corpus.rows) for corpus, _ in found) or not has_only_captions():
+        if any(corpus.num_rows for corpus, _ in found) or not has_only_captions():
             return found
     except PamlError:
         if not has_only_captions():
@@ -184,7 +184,7 @@ def _summary(corpus: "Corpus") -> dict[str, Any]:
         "key": corpus.key,
         "split": corpus.split,
         "unit": corpus.unit,
-        "count": len(corpus.rows),
+        "count": corpus.num_rows,
         "photos": len(corpus.photos),
         "empty_photos": len(corpus.empty_photos),
         "crowds": sum(row["box"] is not None for row in corpus.background),

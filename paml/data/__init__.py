@@ -1,6 +1,6 @@
 """Annotations in any format, read and checked into one schema.
 
-Names are imported on first use, so that the command line can start without `datasets`.
+Names are imported on first use, so that the command line can start fast.
 """
 
 from importlib import import_module

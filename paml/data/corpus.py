@@ -4,16 +4,14 @@ import logging
 import os
 import random
 import re
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import datasets
 import numpy as np
-import pyarrow as pa
 
 from ..core.digests import file_digest
 from ..core.errors import PamlError
@@ -21,22 +19,14 @@ from ..core.files import write_json_lines
 from ..core.progress import plural
 from ..core.provenance import CUSTOM
 from .ledger import Note
+from .schema import SCHEMA, Columns, has_box, select, to_dataset, to_list, to_rows
+
+if TYPE_CHECKING:
+    import datasets
 
 logger = logging.getLogger(__name__)
 
 COCO_PHOTO = re.compile(r"(?:COCO_[a-z]+2014_|(?:train|val)2017[/\\])(\d{12})")
-
-FEATURES = datasets.Features(
-    image=datasets.Value("string"),
-    phrase=datasets.Value("string"),
-    box=datasets.List(datasets.Value("float64")),
-    width=datasets.Value("int32"),
-    height=datasets.Value("int32"),
-    source=datasets.Value("string"),
-    caption=datasets.Value("string"),
-    members=datasets.List(datasets.Value("float64")),
-    generated=datasets.Value("bool"),
-)
 
 
 @dataclass(frozen=True)
@@ -50,9 +40,9 @@ class Findings:
     notes: tuple[Note, ...] = ()
 
 
-@dataclass
+@dataclass(eq=False)
 class Corpus:
-    """Rows of FEATURES. `box` is pixel xyxy of the upright photo, or None with no target.
+    """Rows of SCHEMA. `box` is pixel xyxy of the upright photo, or None with no target.
 
     annotated: the rows in the annotations, before any were left out.
     published: the rows in the published whole split, where that is known.
@@ -69,7 +59,7 @@ class Corpus:
     Rows with the same photo and phrase are that phrase's several targets.
     """
 
-    rows: datasets.Dataset
+    columns: Columns
     name: str
     key: str
     split: str | None
@@ -87,6 +77,15 @@ class Corpus:
     file_name: str | None = None
     masks: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
+    @cached_property
+    def rows(self) -> "datasets.Dataset":
+        """This alone needs the `train` extra."""
+        return to_dataset(self.columns)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.columns["box"])
+
     @property
     def title(self) -> str:
         return f"{self.name} {self.split}" if self.split else self.name
@@ -97,7 +96,7 @@ class Corpus:
 
     @property
     def is_subset(self) -> bool:
-        return len(self.rows) < self.whole or self.cut_from_subset
+        return self.num_rows < self.whole or self.cut_from_subset
 
     @property
     def photos(self) -> list[str]:
@@ -114,7 +113,7 @@ class Corpus:
     @property
     def no_targets(self) -> int:
         """The number of phrases that refer to nothing in their photo."""
-        return int(_arrow(self)["box"].null_count) if self.unit == "phrase" else 0
+        return int((~has_box(self.columns["box"])).sum()) if self.unit == "phrase" else 0
 
     @property
     def several_targets(self) -> int:
@@ -124,19 +123,14 @@ class Corpus:
         return sum(count > 1 for count in Counter(row[:2] for row in distinct).values())
 
     def column(self, name: str) -> list[Any]:
-        return list(_arrow(self)[name].to_pylist())
+        return to_list(self.columns[name])
 
     def describe(self) -> str:
-        count = plural(len(self.rows), self.unit)
-        if len(self.rows) < self.whole:
-            count = f"{len(self.rows):,} of {self.whole:,} {self.unit}s"
+        count = plural(self.num_rows, self.unit)
+        if self.num_rows < self.whole:
+            count = f"{self.num_rows:,} of {self.whole:,} {self.unit}s"
         subset = ", a subset" if self.is_subset else ""
         return f"{self.title}{subset}: {count} on {plural(len(self.photos), 'photo')}"
-
-
-def as_dataset(table: pa.Table) -> datasets.Dataset:
-    # Without a fingerprint, datasets would pickle and hash every row to make one.
-    return datasets.Dataset(table.cast(FEATURES.arrow_schema), fingerprint=uuid.uuid4().hex)
 
 
 def mix(corpora: Sequence[Corpus]) -> Corpus:
@@ -149,7 +143,7 @@ def mix(corpora: Sequence[Corpus]) -> Corpus:
     terms = dict.fromkeys(corpus.terms for corpus in corpora if corpus.terms)
     findings = zip(*(vars(corpus.findings).values() for corpus in corpora), strict=True)
     return Corpus(
-        rows=as_dataset(pa.concat_tables(map(_arrow, corpora))),
+        columns={name: np.concatenate([each.columns[name] for each in corpora]) for name in SCHEMA},
         name=" and ".join(dict.fromkeys(corpus.name for corpus in corpora)),
         key=keys.pop() if len(keys) == 1 else CUSTOM,
         split=splits.pop() if len(splits) == 1 else None,
@@ -194,29 +188,33 @@ def split_together(
 
     def side(corpus: Corpus, is_held_out: bool) -> Corpus:
         chosen = [is_aside(path) == is_held_out for path in corpus.column("image")]
-        rows = as_dataset(_arrow(corpus).filter(np.array(chosen)))
+        columns = select(corpus.columns, np.array(chosen, bool))
         name = "(held-out part)" if is_held_out else "(training part)"
         split = f"{corpus.split} {name}" if corpus.split else name
-        whole: dict[str, Any] = {"annotated": len(rows), "published": None, "findings": Findings()}
-        whole |= {"cut_from": corpus, "cut_from_subset": corpus.is_subset}
+        whole: dict[str, Any] = {"annotated": sum(chosen), "published": None}
+        whole |= {"findings": Findings(), "cut_from": corpus, "cut_from_subset": corpus.is_subset}
         background = (row for row in corpus.background if is_aside(row["image"]) == is_held_out)
         whole["background"] = tuple(background)
-        return replace(corpus, rows=rows, split=split, **whole)
+        return replace(corpus, columns=columns, split=split, **whole)
 
     return [(side(corpus, False), side(corpus, True)) for corpus in corpora]
 
 
-def warn_of_shared_photos(train: Corpus, other: Corpus) -> int:
-    """Count the photos of `other` that `train` has too, under any name, and warn of them."""
-    identities = _identify([*train.photos, *other.photos])
+def count_shared_photos(known: Sequence[str], others: Sequence[str]) -> int:
+    """The number of `others` that are among the `known` photos, under any name."""
+    identities = _identify([*known, *others])
 
     def marks(path: str) -> set[str]:
         """A COCO photo keeps its number when it is compressed again or resized."""
         return {identities[path], *COCO_PHOTO.findall(path)}
 
-    trained_on = {mark for path in train.photos for mark in marks(path)}
-    shared = sum(not trained_on.isdisjoint(marks(path)) for path in other.photos)
-    if shared:
+    seen = {mark for path in known for mark in marks(path)}
+    return sum(not seen.isdisjoint(marks(path)) for path in others)
+
+
+def warn_of_shared_photos(train: Corpus, other: Corpus) -> int:
+    """Return the number of the photos of `other` that `train` has too."""
+    if shared := count_shared_photos(train.photos, other.photos):
         logger.warning(
             "%s of the %s of %s are also in the training data (%s), "
             "so its accuracy will be too high.",
@@ -238,7 +236,7 @@ def write_corpus(corpus: Corpus, path: Path) -> None:
             "no_target": row["box"] is None,
             "generated": row["generated"],
         }
-        for row in corpus.rows.to_list()
+        for row in to_rows(corpus.columns)
     )
     write_json_lines(path, records)
 
@@ -256,7 +254,3 @@ def _identify(paths: Sequence[str]) -> Mapping[str, str]:
         for group in by_length.values()
         for path in group
     }
-
-
-def _arrow(corpus: Corpus) -> pa.Table:
-    return corpus.rows.with_format("arrow")[:]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from ..core.errors import PamlError
 from ..core.progress import plural, progress
@@ -21,7 +20,7 @@ from .checks import (
     drawn_sizes,
     fitting_formats,
 )
-from .corpus import Corpus, Findings, as_dataset, mix
+from .corpus import Corpus, Findings, mix
 from .layout import export_name
 from .ledger import Ledger, Note
 from .mask_checks import check_masks
@@ -29,6 +28,7 @@ from .options import DEFAULTS, ReadOptions
 from .photo_search import PhotoSearch
 from .photos import Photos, open_photos
 from .readers import recognise
+from .schema import Columns, objects, select, to_rows
 from .source import Source, reading
 from .splits import normalise_split, split_in_name, split_of_folder
 from .stated_sizes import settle_sizes
@@ -73,6 +73,10 @@ def _open(data: str | Path, options: ReadOptions, captions: bool) -> Source:
     return recognise(data, "caption" if captions else "phrase", options.encoding, options.columns)
 
 
+class NoPhotosError(PamlError):
+    """None of the annotated photos is where it was sought."""
+
+
 class BadRowsError(PamlError):
     """Names the first bad row. `corpus` holds the good rows, and a line for each bad one."""
 
@@ -82,7 +86,7 @@ class BadRowsError(PamlError):
         mend = f"Mend it and {plural(len(others), 'other bad row')}" if others else "Mend the row"
         flag = " --captions" * (corpus.unit == "caption")
         listed = f" (`paml data check{flag}` lists them)" if others else ""
-        skip = ", or pass --skip-bad-rows" if len(corpus.rows) else ""
+        skip = ", or pass --skip-bad-rows" if corpus.num_rows else ""
         super().__init__(" ".join(filter(None, [f"{first}.", advice, f"{mend}{listed}{skip}."])))
 
 
@@ -121,8 +125,9 @@ def _load(whole: Source, split: str | None, options: ReadOptions, with_masks: bo
     if source.classes and (folder := whole.export_folder):
         name, split = export_name(folder), split or split_of_folder(folder.name)
     mark = " (model-labelled)" * source.is_model_labelled
+    columns = _columns(table, photos, checked.boxes_xyxy)
     corpus = Corpus(
-        rows=as_dataset(_arrow_table(table, photos, checked.boxes_xyxy, kept)),
+        columns=select(columns, kept),
         name=(name or identity.name) + mark,
         key=identity.key,
         split=split,
@@ -134,7 +139,7 @@ def _load(whole: Source, split: str | None, options: ReadOptions, with_masks: bo
         unit=source.unit,
         classes=source.classes,
         file_name=identity.name + mark,
-        background=tuple(_arrow_table(table, photos, checked.boxes_xyxy, background).to_pylist()),
+        background=tuple(to_rows(select(columns, background))),
         files=tuple(filter(Path.exists, files)),
         root=whole.top_folder,
         masks={
@@ -238,7 +243,7 @@ def _find_photos(source: Source, table: Table, split: str | None, images: Path |
         held = f"{source.identity.name} has {phrases} on {plural(absent, 'photo')}"
         if photos.unreadable:
             raise PamlError(f"{held}, but none opens ({photos.unreadable[0]}). Replace the photos.")
-        raise PamlError(
+        raise NoPhotosError(
             f"{held}, such as {photos.missing[0]}, but none was found from "
             f"{images or source.home}. Pass the photos' folder as --images."
         )
@@ -254,25 +259,19 @@ def _advice(table: Table, row: int, photo_sizes: Floats, box_format: str) -> str
     return "" if box_format in fitting else advise(fitting[:1])
 
 
-def _arrow_table(table: Table, photos: Photos, boxes_xyxy: Floats, kept: Mask) -> pa.Table:
-    photo_index = table.photo_index[kept]
-    width, height = photos.sizes[photo_index].astype(np.int32).T
-    has_box = table.has_box[kept]
-    offsets = np.concatenate([[0], np.cumsum(4 * has_box)]).astype(np.int32)
-    numbers = boxes_xyxy[kept][has_box].ravel()
-    return pa.table(
-        {
-            "image": pa.array(photos.paths, pa.string()).take(photo_index),
-            "phrase": pa.array(table.phrases).filter(kept),
-            "box": pa.ListArray.from_arrays(offsets, numbers, mask=pa.array(~has_box)),
-            "width": width,
-            "height": height,
-            "source": pa.array(table.sources).filter(kept),
-            "caption": pa.array(table.captions, pa.string()).filter(kept),
-            "members": pa.array(_upright_members(table), pa.list_(pa.float64())).filter(kept),
-            "generated": pa.array(table.generated, pa.bool_()).filter(kept),
-        }
-    )
+def _columns(table: Table, photos: Photos, boxes_xyxy: Floats) -> Columns:
+    width, height = np.nan_to_num(photos.sizes).astype(np.int32)[table.photo_index].T
+    return {
+        "image": objects(photos.paths)[table.photo_index],
+        "phrase": objects(table.phrases),
+        "box": np.where(table.has_box[:, None], boxes_xyxy, np.nan),
+        "width": width,
+        "height": height,
+        "source": objects(table.sources),
+        "caption": objects(table.captions),
+        "members": objects(_upright_members(table)),
+        "generated": np.array(table.generated, bool),
+    }
 
 
 def _upright_members(table: Table) -> list[list[float] | None]:

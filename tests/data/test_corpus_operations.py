@@ -1,13 +1,12 @@
 """Mixing corpora, holding out photos, and noticing photos that two corpora share."""
 
-import subprocess
-import sys
-
 import pytest
 from corpus_files import triples, write, write_boxes, write_lines, write_photo
+from exports import FORMATS, write_export
 
 from paml.core.errors import PamlError
 from paml.data import load_corpus, split_by_photo, warn_of_shared_photos
+from support import run_python
 
 BOX = [10, 20, 40, 60]
 
@@ -68,11 +67,15 @@ def test_a_coco_photo_is_told_by_its_number(tmp_path):
     assert warn_of_shared_photos(train, other) == 1
 
 
-def test_flags_need_no_heavy_library_and_reading_needs_no_torch(folder):
+def test_the_plain_formats_need_neither_torch_nor_an_extra(folder):
+    exports = [str(write_export(folder / name, name)) for name in FORMATS]
     script = f"""
-import sys, paml.cli.data
-assert not {{"torch", "datasets", "pandas"}} & set(sys.modules)
-paml.load_corpus({str(write_boxes(folder, [BOX]))!r})
-assert "torch" not in sys.modules
+import sys
+sys.modules.update(dict.fromkeys(["torch", "datasets", "pyarrow", "pandas", "pycocotools"]))
+from paml.cli import main
+assert main(["data", "check", *{exports}]) == 0
+assert main(["data", "preview", {str(write_boxes(folder, [BOX]))!r}]) == 0
+assert main(["data", "check", "mistyped/folder"]) == 1
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    errors = run_python("-c", script, cwd=folder).stderr
+    assert "mistyped/folder: no such file or folder" in errors and ".[train]" in errors

@@ -185,8 +185,7 @@ def test_help_answers_without_torch():
     assert "ground" in run_python("-c", script, "--help").stdout
 
 
-@pytest.mark.parametrize("module", ["accelerate", "datasets"])
-def test_a_missing_extra_names_its_install_command(module):
-    script = f"import sys; sys.modules['{module}'] = None; import train_accelerate"
+def test_a_missing_extra_names_its_install_command():
+    script = "import sys; sys.modules['accelerate'] = None; import train_accelerate"
     result = run_python("-c", script, check=False)
     assert result.returncode == 1 and result.stderr.endswith('pip install ".[train]"\n')

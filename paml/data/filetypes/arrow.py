@@ -4,19 +4,22 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
-from pyarrow import parquet
+from typing import TYPE_CHECKING, Any
 
 from ...core.errors import PamlError
 from ...core.files import atomic_write, cache_dir
 from .records import Record, Records
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 BATCH_SIZE = 256  # rows: few enough to hold when each has a photo
 
 
 def read_parquet(shards: Sequence[Path]) -> Records:
+    import pyarrow as pa  # late, since the other formats need no extra
+    from pyarrow import parquet
+
     def read() -> Iterator[Record]:
         for path in shards:
             try:
@@ -30,7 +33,7 @@ def read_parquet(shards: Sequence[Path]) -> Records:
     return Records.of_file(shards[0], read)
 
 
-def batch_records(batches: Iterable[pa.Table], name: str) -> Iterator[Record]:
+def batch_records(batches: Iterable["pa.Table"], name: str) -> Iterator[Record]:
     rows = (fields for batch in batches for fields in _with_label_names(batch))
     for number, fields in enumerate(rows, 1):
         yield Record(f"{name}, row {number}", fields)
@@ -50,7 +53,7 @@ def photo_path(value: Any) -> str:
     return str(path)
 
 
-def _with_label_names(batch: pa.Table) -> list[dict[str, Any]]:
+def _with_label_names(batch: "pa.Table") -> list[dict[str, Any]]:
     """A ClassLabel column holds numbers, and `datasets` keeps their names in the schema."""
     rows: list[dict[str, Any]] = batch.to_pylist()
     notes = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))

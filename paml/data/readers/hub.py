@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import datasets
-
-from ...core.errors import PamlError
+from ...core.errors import PamlError, install_advice
 from ..filetypes.arrow import BATCH_SIZE, batch_records
 from ..filetypes.records import Records
 from ..source import Collection, Source
 from . import USUAL_SUFFIXES, open_candidate, other_suffixes
 from .candidate import BOTH_UNITS, Candidate, Reader
 from .yolo_layout import YAML
+
+if TYPE_CHECKING:
+    import datasets
 
 HUB_ID = re.compile(r"\w[\w.-]*/[\w.+-]+")
 SAVED_FILES = ("dataset_dict.json", "state.json")
@@ -32,6 +34,11 @@ def recognise(candidate: Candidate) -> Source | None:
 
 def _open_on_hub(candidate: Candidate) -> Source:
     hub_id = candidate.name
+    try:
+        import datasets
+    except ModuleNotFoundError as error:  # the name may well be a mistyped path
+        advice = install_advice(error, "train")
+        raise PamlError(f"{hub_id}: no such file or folder. As a Hub dataset, {advice}") from None
 
     def open_split(split: str) -> Source:
         with _naming_faults(hub_id):
@@ -51,6 +58,8 @@ def _is_saved(folder: Path) -> bool:
 
 
 def _open_saved(candidate: Candidate) -> Source:
+    import datasets
+
     folder = candidate.path
     saved = datasets.load_from_disk(str(folder))
     if isinstance(saved, datasets.Dataset):
@@ -63,7 +72,7 @@ def _open_saved(candidate: Candidate) -> Source:
 
 
 def _open_rows(
-    candidate: Candidate, rows: datasets.Dataset, name: str, origin: Path, home: Path
+    candidate: Candidate, rows: "datasets.Dataset", name: str, origin: Path, home: Path
 ) -> Source:
     table = rows.with_format("arrow")  # which leaves photos undecoded
     records = Records(name, origin, home, lambda: batch_records(table.iter(BATCH_SIZE), name))

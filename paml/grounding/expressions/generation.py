@@ -6,11 +6,10 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-import pyarrow as pa
-
 from ...core.english import singular
 from ...core.progress import progress
-from ...data.corpus import FEATURES, Corpus, Findings, as_dataset
+from ...data.corpus import Corpus, Findings
+from ...data.schema import from_rows
 from .relations import by_belongings, by_clothes, by_neighbour
 from .scene import Scene, Thing
 from .spatial import TEMPLATES, places
@@ -55,7 +54,7 @@ def generate(corpus: Corpus, expressions: int, absent: int, seed: int = 0) -> Co
 def as_generated(corpus: Corpus, rows: list[Row]) -> Corpus:
     return replace(
         corpus,
-        rows=as_dataset(pa.Table.from_pylist(rows, FEATURES.arrow_schema)),
+        columns=from_rows(rows),
         name=f"phrases generated from {corpus.name}",
         annotated=len(rows),
         published=None,
