@@ -65,7 +65,7 @@ def with_separators(names: Collection[str]) -> list[str]:
 
 def _items(phrase: str, taught: re.Pattern[str]) -> list[str]:
     if FILE.search(_mask(phrase, taught).strip()):
-        advice = "Give one photo, and say in words what to look for"
+        advice = "Say in words what to look for, or show it with --examples"
         raise PamlError(f"{quote(phrase)} is a path or a URL, and not a phrase. {advice}.")
     stop = TIGHT_STOP if phrase.rstrip().endswith(".") else STOP
     if len(items := _split(phrase, stop, taught)) > 1:

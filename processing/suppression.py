@@ -1,7 +1,7 @@
 """What is reported of a model's outputs: thresholds and suppression. This needs no torch."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from .resize_and_pad import ResizeAndPad
 ANSWERS, CANDIDATES = ("pred_boxes", "scores"), ("candidate_boxes", "candidate_scores")
 OUTPUTS = (*ANSWERS, *CANDIDATES, "kind_embeddings", "is_plain")
 Prediction = dict[str, np.ndarray]  # those of the `OUTPUTS` that a model gives, on one photo
+Threshold = float | Sequence[float]  # for all labels, or for each
 Rivals = Callable[[np.ndarray, np.ndarray], np.ndarray]  # which pairs of boxes compete, by index
 
 MIN_SCORE = 0.001  # no instance is given under this, whatever the threshold
@@ -49,53 +50,62 @@ def choose_threshold(asked: float | None, all_instances: bool, fit: ResizeAndPad
 def keep(
     boxes_xyxy: np.ndarray,
     scores: np.ndarray,
-    threshold: float,
+    threshold: Threshold,
     all_instances: bool,
     stored: float | None,
     kind_embeddings: np.ndarray | None = None,
+    owners: Sequence[int] | None = None,
 ) -> Kept:
     """What to give of one photo's answers, or of its candidates.
 
     stored: the model's own threshold for instances.
+    owners: each phrase's label, where several are prompts of one class. By default its own place.
     """
     if all_instances:
-        return find_instances(boxes_xyxy, scores, threshold, stored or 0.0, kind_embeddings)
-    [labels] = np.nonzero(~(scores < threshold))
-    return Kept(labels, boxes_xyxy[labels], scores[labels])
+        return find_instances(boxes_xyxy, scores, threshold, stored or 0.0, kind_embeddings, owners)
+    labels = np.arange(len(scores)) if owners is None else np.array(owners)
+    order = np.lexsort([-scores, labels])
+    best = order[np.unique(labels[order], return_index=True)[1]]
+    best = best[~(scores[best] < np.asarray(threshold, scores.dtype))]
+    return Kept(labels[best], boxes_xyxy[best], scores[best])
 
 
 def find_instances(
     boxes_xyxy: np.ndarray,
     scores: np.ndarray,
-    threshold: float,
+    threshold: Threshold,
     demotion: float = 0.0,
     kind_embeddings: np.ndarray | None = None,
+    owners: Sequence[int] | None = None,
 ) -> Kept:
     """boxes_xyxy, scores: one photo's, (phrases, candidates, 4) and (phrases, candidates).
 
-    A phrase that loses an object to another has its score multiplied by `demotion`. That is the
+    A label that loses an object to another has its score multiplied by `demotion`. That is the
     model's own threshold, so a runner-up shows only to someone who asks for weaker boxes.
     Two phrases share an object where one is a kind of the other: a man is a person.
+    The prompts of one label do not compete: the best of them gives the object's one box.
     A higher threshold only leaves boxes out: it never brings a suppressed one back.
     """
-    threshold = max(threshold, MIN_SCORE)
-    labels, candidates = np.nonzero(~(scores < threshold))  # NaN stays, and shows
-    boxes, scores = boxes_xyxy[labels, candidates], scores[labels, candidates]
+    label_of = np.arange(len(scores)) if owners is None else np.array(owners)
+    least = np.maximum(threshold, MIN_SCORE).astype(scores.dtype)
+    phrases, candidates = np.nonzero(~(scores < least.min()))  # NaN stays, and shows
+    labels = label_of[phrases]
+    boxes, scores = boxes_xyxy[phrases, candidates], scores[phrases, candidates]
     order = np.argsort(-scores, kind="stable")
     distinct = np.zeros(len(order), bool)
     for label in np.unique(labels):
         distinct[suppress(boxes, order[labels[order] == label], DUPLICATE_IOU)] = True
-    rivals = None if kind_embeddings is None else _rivals(kind_embeddings, labels)
+    rivals = None if kind_embeddings is None else _rivals(kind_embeddings, phrases)
     winners = suppress(boxes, order[distinct[order]], SAME_OBJECT_IOU, rivals)
     final = scores * demotion
     final[winners] = scores[winners]
-    [kept] = np.nonzero(distinct & ~(final < threshold))
+    [kept] = np.nonzero(distinct & ~(final < (least[labels] if least.ndim else least)))
     kept = kept[np.lexsort([-final[kept], labels[kept]])]
     return Kept(labels[kept], boxes[kept], final[kept])
 
 
-def _rivals(kind_embeddings: np.ndarray, labels: np.ndarray) -> Rivals:
-    present, places = np.unique(labels, return_inverse=True)
+def _rivals(kind_embeddings: np.ndarray, phrases: np.ndarray) -> Rivals:
+    present, places = np.unique(phrases, return_inverse=True)
     heads = kind_embeddings[present].transpose(1, 2, 0, 3)
     is_kind = np.any([narrow @ broad.T > 0 for narrow, broad in heads], 0)
     excludes = ~(is_kind | is_kind.T)

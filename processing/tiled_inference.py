@@ -9,7 +9,7 @@ import numpy as np
 
 from .phrases import Grounded
 from .resize_and_pad import ResizeAndPad
-from .suppression import ANSWERS, CANDIDATES, Prediction, is_crowded, keep, warn_of_crowd
+from .suppression import ANSWERS, CANDIDATES, Prediction, Threshold, is_crowded, keep, warn_of_crowd
 from .tile_merging import Proposals, defer_to_whole, merge_answers, merge_candidates, place, stitch
 from .tiles import MOST_TILES, Crops, Window, quarters
 
@@ -24,10 +24,14 @@ def answer(
     found: Sequence[Prediction],
     predict: Predict,
     phrases: Sequence[str],
-    threshold: float,
+    threshold: Threshold,
     all_instances: bool,
+    owners: Sequence[int] | None = None,
 ) -> Grounded:
-    """found: the outputs for each of `crops.windows`."""
+    """found: the outputs for each of `crops.windows`.
+
+    owners: where the model was asked prompts for the phrases, each prompt's place in `phrases`.
+    """
     sure, whole, strip_end = fit.instance_threshold or SURE, found[0], 1 + crops.num_in_strip
     seen = list(zip(found, crops.windows, strict=True))
     if "candidate_scores" in whole:
@@ -50,7 +54,7 @@ def answer(
         placed[0] = stitch(tiles, crops.windows[1:strip_end], windows[0])
         if not all_instances:
             left = defer_to_whole(placed[0], candidates(*seen[0]), chooses, np.inf)
-            best = np.arange(len(phrases)), left.scores.argmax(1)
+            best = np.arange(len(left.scores)), left.scores.argmax(1)
             placed[0] = Proposals(left.boxes_xyxy[best], left.scores[best])
     if not all_instances:
         merged = merge_answers(placed, windows, sure)
@@ -60,7 +64,7 @@ def answer(
     else:
         [merged] = placed
     kinds = whole.get("kind_embeddings")
-    kept = keep(*merged, threshold, all_instances, fit.instance_threshold, kinds)
+    kept = keep(*merged, threshold, all_instances, fit.instance_threshold, kinds, owners)
     rows = zip(*(column.tolist() for column in kept), strict=True)
     return [{"phrase": phrases[n], "box": box, "score": score} for n, box, score in rows]
 

@@ -79,15 +79,18 @@ def format_found(row: Mapping[str, Any]) -> str:
 
 
 def format_missing(
-    phrases: Sequence[str], found: Grounded, threshold: float, guesses: Sequence[Any] = ()
+    thresholds: Mapping[str, float], found: Grounded, guesses: Sequence[Any] = ()
 ) -> str:
     """A line on the phrases with no box, if any, with the score of each one's best guess."""
     answered = {row["phrase"] for row in found}
     scores = {row["phrase"]: f" ({row['score']:.2f})" for row in guesses}
-    missing = [f'"{each}"{scores.get(each, "")}' for each in phrases if each not in answered]
+    if not (missing := [phrase for phrase in thresholds if phrase not in answered]):
+        return ""
+    least, *others = {thresholds[phrase] for phrase in missing}
+    level = "their thresholds" if others else f"a score of {least:g}"
+    named = ", ".join(f'"{each}"{scores.get(each, "")}' for each in missing[:MOST_NAMED])
     more = f" and {len(missing) - MOST_NAMED:,} more" * (len(missing) > MOST_NAMED)
-    line = f"Not found at a score of {threshold:g}: {', '.join(missing[:MOST_NAMED])}{more}"
-    return line if missing else ""
+    return f"Not found at {level}: {named}{more}"
 
 
 def draw_found(

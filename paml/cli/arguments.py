@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from ..core.errors import PamlError
 from ..core.example import example_photo
@@ -14,8 +14,63 @@ from ..grounding import PRECISIONS
 from ..processing.photo_sources import resolve
 from ..segmentation import MASK_MODEL, MASK_SIZE
 
+if TYPE_CHECKING:
+    from ..core.outputs import Claim
+    from ..grounding.grounder import Grounder
+
 EXAMPLE = "example"
 PHOTO_HELP = f"a photo's path, URL or base64, or '{EXAMPLE}' for a photo of an astronaut"
+
+
+def add_grounder_arguments(parser: argparse.ArgumentParser, masks: str | None = None) -> None:
+    """Add the flags that `load_grounder` reads. masks: the meaning of --masks, if there is one."""
+    add_examples_argument(parser)
+    parser.add_argument(
+        "--classes",
+        type=Path,
+        metavar="FILE",
+        help="classes with their own prompts and thresholds, as in the YAML "
+        "'worker: {prompts: [a person with a hard hat], threshold: 0.4}'",
+    )
+    add_model_arguments(parser)
+    add_size_argument(parser)
+    add_tiles_argument(parser)
+    add_precision_argument(parser)
+    if masks:
+        add_mask_arguments(parser, masks)
+    else:
+        parser.set_defaults(mask_model=None, mask_size=None)
+    add_read_arguments(parser)
+
+
+def load_grounder(
+    args: argparse.Namespace, claimed: "Claim", device: str | None = None
+) -> "Grounder":
+    """claimed: the command's outputs, which may replace nothing that the grounder is made from.
+    device: of this process, where there are several.
+    """
+    from ..core.downloads import on_disk
+    from ..grounding.grounder import Grounder
+
+    check_read_arguments(args)
+    options, examples = read_options(args), None
+    if args.examples is not None:
+        from ..grounding.examples import read_examples
+
+        examples = read_examples(args.examples, options, shares_images="data" in args)
+        claimed.protect_inputs([args.examples, args.images, *examples.files, *examples.photos])
+    claimed.protect_inputs([on_disk(args.model), args.mask_model, args.classes])
+    looks = args.precision, args.size, args.tiles, args.mask_model, args.mask_size
+    return Grounder.load(args.model, device or args.device, *looks, examples, args.classes, options)
+
+
+def add_examples_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--examples",
+        metavar="DATA",
+        help="find these classes by their look: annotated photos, "
+        "or a folder with a subfolder of crops for each class",
+    )
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +144,7 @@ def add_phrases_argument(parser: argparse.ArgumentParser) -> None:
         "phrases",
         nargs="+",
         metavar="phrase",
-        help="quote one of several words (default: every instance of the model's own classes)",
+        help="quote one of several words (default: every instance of the classes)",
     )
     phrases.required = False  # with nargs="*", none could follow a flag
 
@@ -102,7 +157,8 @@ def add_threshold_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         type=fraction,
-        help="leave out boxes with a lower score (default: the model's own; 0 gives a best guess)",
+        help="leave out boxes with a lower score, of any class "
+        "(default: the class's or the model's own; 0 gives a best guess)",
     )
 
 
@@ -165,6 +221,14 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def check_read_arguments(args: argparse.Namespace) -> None:
+    if (
+        not ("data" in args or args.examples or args.classes)
+        and read_options(args) != ReadOptions()
+    ):
+        raise PamlError("the flags for reading annotations are for examples. Add --examples.")
+
+
 def read_options(args: argparse.Namespace) -> ReadOptions:
     return ReadOptions(
         args.images,
@@ -177,7 +241,6 @@ def read_options(args: argparse.Namespace) -> ReadOptions:
 
 
 def add_evaluation_arguments(parser: argparse.ArgumentParser) -> None:
-    add_precision_argument(parser)
     add_batch_size_argument(parser)
     parser.add_argument(
         "--no-store", action="store_true", help="do not keep results in the model's folder"

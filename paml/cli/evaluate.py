@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,13 +13,10 @@ from ..kinds import kind_of
 from .arguments import (
     add_all_argument,
     add_evaluation_arguments,
-    add_mask_arguments,
-    add_model_arguments,
-    add_read_arguments,
+    add_grounder_arguments,
     add_regions_argument,
-    add_size_argument,
-    add_tiles_argument,
     check_mask_arguments,
+    load_grounder,
     read_options,
 )
 
@@ -41,20 +39,18 @@ def add_parser(subparsers: Any) -> None:
         choices=("ap", "sets"),
         help="as --all, with COCO's AP or gRefCOCO's metrics whatever the data looks like",
     )
-    add_model_arguments(parser)
-    add_size_argument(parser)
-    add_tiles_argument(parser)
     add_evaluation_arguments(parser)
-    add_mask_arguments(parser, "with --all, also score masks, by COCO's mask AP")
-    add_read_arguments(parser)
+    add_grounder_arguments(parser, "with --all, also score masks, by COCO's mask AP")
     add_regions_argument(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.predictions and (args.model or args.size or args.tiles):
-        flag = "--model" if args.model else "--size" if args.size else "--tiles"
-        raise PamlError(f"--predictions are scored with no model. Leave out {flag}.")
+    for flag in "model", "size", "tiles", "examples", "classes":
+        if args.predictions and getattr(args, flag):
+            raise PamlError(f"--predictions are scored with no model. Leave out --{flag}.")
+    if (args.examples or args.classes) and kind_of(args.model) is not kind_of(None):
+        raise PamlError(f"--examples and --classes are for a grounding model, not {args.model}.")
     check_mask_arguments(args)
     if args.masks and (args.metric == "sets" or not (args.all_instances or args.metric)):
         raise PamlError("--masks are scored by COCO's AP. Pass --all, and no other --metric.")
@@ -75,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
             raise PamlError(f"{path}: this is a folder. Name a file to write.")
         if os.path.realpath(path) == os.path.realpath(Path(model, RESULTS_FILE)):
             raise PamlError(f"{path}: the model's results are kept there. Choose another name.")
-    inputs = [args.data, args.images, args.regions, args.predictions, model, args.mask_model]
+    inputs = [args.data, args.images, args.regions, args.predictions, model]
     with (
         launched_ranks(args.device) as ranks,
         claim(outputs, inputs, ranks) as claimed,
@@ -100,8 +96,7 @@ def run(args: argparse.Namespace) -> None:
             save_predictions=args.save_predictions,
             misses=args.misses,
             masks=args.masks,
-            mask_model=args.mask_model,
-            mask_size=args.mask_size,
+            load_grounder=partial(load_grounder, args, claimed, ranks.device),
         )
         answers, runner = kind_of(job.model).evaluate(job)
         if not ranks.is_main:

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import PamlError, show
-from .arguments import add_model_arguments, add_size_argument
+from ..core.files import check_new_folder
+from .arguments import (
+    add_examples_argument,
+    add_model_arguments,
+    add_read_arguments,
+    add_size_argument,
+    check_read_arguments,
+    load_grounder,
+)
 from .card_arguments import add_card_arguments, has_choices, read_choices
 
 ONNX = {"onnx": "fp32", "onnx-int8": "int8"}
@@ -20,10 +28,13 @@ def add_parser(subparsers: Any) -> None:
         default="hf",
         help="hf, the default, is for transformers and has a card; the others are for ONNX Runtime",
     )
+    add_examples_argument(parser)
     add_model_arguments(parser)
     add_size_argument(parser)
     add_card_arguments(parser)
-    parser.set_defaults(run=run)
+    add_read_arguments(parser)
+    unused = dict.fromkeys(["classes", "tiles", "mask_model", "mask_size"])
+    parser.set_defaults(run=run, precision="fp32", **unused)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -31,17 +42,33 @@ def run(args: argparse.Namespace) -> None:
         raise PamlError(
             "--data-name, --license and --sample are for a model card, which only --format hf has"
         )
+    if args.size and args.format not in ONNX:
+        raise PamlError(
+            "--size is for ONNX. A folder for transformers takes its size at each call."
+        )
+    check_read_arguments(args)
     from ..core.models import choose_device
+    from ..core.outputs import claim
 
     choose_device(args.device)
+    if args.examples is None:
+        _export(args)
+    else:
+        from ..hub.with_examples import saved_with_examples
+
+        with claim([args.folder], [args.sample]) as claimed:
+            check_new_folder(args.folder)
+            ground = load_grounder(args, claimed)
+        with saved_with_examples(ground, args.model, args.folder) as args.model:
+            _export(args)
+    show(args.folder)
+
+
+def _export(args: argparse.Namespace) -> None:
     if args.format in ONNX:
         from ..grounding.onnx.export import export_onnx
 
         export_onnx(args.model, args.folder, ONNX[args.format], args.size)
-    elif args.size:
-        raise PamlError(
-            "--size is for ONNX. A folder for transformers takes its size at each call."
-        )
     else:
         from ..core.downloads import on_disk
         from ..core.outputs import claim
@@ -49,4 +76,3 @@ def run(args: argparse.Namespace) -> None:
 
         with claim([args.folder], [on_disk(args.model), args.sample]):
             export_hf(args.model, args.folder, read_choices(args))
-    show(args.folder)

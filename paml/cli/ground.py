@@ -12,14 +12,11 @@ from .arguments import (
     PHOTO_HELP,
     add_all_argument,
     add_crops_argument,
-    add_mask_arguments,
-    add_model_arguments,
+    add_grounder_arguments,
     add_phrases_argument,
-    add_precision_argument,
-    add_size_argument,
     add_threshold_argument,
-    add_tiles_argument,
     check_mask_arguments,
+    load_grounder,
     only_paths,
     photo_file,
 )
@@ -36,11 +33,7 @@ def add_parser(subparsers: Any) -> None:
     add_crops_argument(parser)
     add_all_argument(parser, "give every instance of each phrase, and not one box")
     add_threshold_argument(parser)
-    add_model_arguments(parser)
-    add_size_argument(parser)
-    add_tiles_argument(parser)
-    add_precision_argument(parser)
-    add_mask_arguments(parser, "also give each object's mask, in --json, --out and --crops")
+    add_grounder_arguments(parser, "also give each object's mask, in --json, --out and --crops")
     parser.set_defaults(run=run)
 
 
@@ -48,10 +41,8 @@ def run(args: argparse.Namespace) -> None:
     from ..apps.crops import check_crop_folder, write_crops
     from ..apps.drawing import check_picture_name, draw_found, format_found, format_missing
     from ..apps.shots import Shot
-    from ..core.downloads import on_disk
     from ..core.outputs import claim
     from ..core.pictures import save_picture
-    from ..grounding.grounder import Grounder
     from ..processing.photo_sources import name_of
     from ..processing.photos import load_photo, photo_size
 
@@ -63,19 +54,17 @@ def run(args: argparse.Namespace) -> None:
     if args.crops:
         check_crop_folder(args.crops, [args.out])
 
-    inputs = [*only_paths([file]), on_disk(args.model), args.mask_model]
-    with claim([args.out, args.crops], inputs):
-        looks = args.precision, args.size, args.tiles, args.mask_model, args.mask_size
-        ground = Grounder.load(args.model, args.device, *looks)
+    with claim([args.out, args.crops], only_paths([file])) as claimed:
+        ground = load_grounder(args, claimed)
         phrases = ground.choose_phrases(args.phrases)
         all_instances = args.all_instances or args.phrases is None
-        threshold = ground.choose_threshold(args.threshold, all_instances)
-        found = ground(file, phrases, threshold, all_instances, split_lists=False)
+        thresholds = ground.thresholds(phrases, args.threshold, all_instances)
+        found = ground(file, phrases, args.threshold, all_instances, split_lists=False)
         if args.masks:
             found = ground.add_masks(file, found, as_rle=True)
         for line in [json.dumps(found)] if args.json else map(format_found, found):
             show(line)
-        if missing := format_missing(phrases, found, threshold):
+        if missing := format_missing(thresholds, found):
             logger.info("%s. A lower --threshold gives weaker boxes.", missing)
         if args.out:
             save_picture(draw_found(load_photo(file), found), args.out)

@@ -15,15 +15,12 @@ from .arguments import (
     add_all_argument,
     add_batch_size_argument,
     add_crops_argument,
-    add_mask_arguments,
-    add_model_arguments,
+    add_grounder_arguments,
     add_phrases_argument,
-    add_precision_argument,
-    add_size_argument,
     add_threshold_argument,
-    add_tiles_argument,
     check_mask_arguments,
     fraction,
+    load_grounder,
     positive_integer,
 )
 
@@ -58,12 +55,8 @@ def add_parser(subparsers: Any) -> None:
     add_all_argument(how_many, "label every instance (the default, where the model has them)")
     how_many.add_argument("--best", action="store_true", help="label at most one box a phrase")
     add_threshold_argument(parser)
-    add_model_arguments(parser)
-    add_size_argument(parser)
-    add_tiles_argument(parser)
-    add_precision_argument(parser)
     add_batch_size_argument(parser)
-    add_mask_arguments(parser, "also label each object's mask")
+    add_grounder_arguments(parser, "also label each object's mask")
     add = parser.add_argument_group("for videos").add_argument
     add("--track", action="store_true", help="follow each object, and give its rows a track_id")
     add("--every", type=positive_integer, metavar="N", help="label every Nth frame (default: 1)")
@@ -123,13 +116,13 @@ def _label_photos(args: argparse.Namespace, out: Path, layout: str, names: list[
     beside = config_path(out) if layout == "label-studio" else None
     # Not the folder itself, in which the labels may lie. A run knows its own, and spares all else.
     inputs = [args.source / name for name in names]
-    with _labelling(args, out, beside, inputs) as (labeller, threshold, _):
+    with _labelling(args, out, beside, inputs) as (labeller, thresholds, _):
         labeller.label(names, args.batch_size)
-        shots = partial(labeller.shots, names, threshold)
+        shots = partial(labeller.shots, names, thresholds)
         labeller.segment(shots)
         if labeller.ranks.is_main:
             val_share = VAL_SHARE if args.val_share is None else args.val_share
-            _report(args, "photo", labeller.write(names, layout, threshold, val_share))
+            _report(args, "photo", labeller.write(names, layout, thresholds, val_share), {})
             _save_crops(args.crops, labeller, shots)
 
 
@@ -146,51 +139,46 @@ def _label_videos(args: argparse.Namespace, out: Path, layout: str, names: list[
         check_copies(args.draw, as_folder=bool(names))
     clips = open_clips(args.source, names) if names else [Clip(args.source)]
     inputs = [args.source / name for name in names] or [args.source]
-    with _labelling(args, out, args.draw, inputs) as (labeller, threshold, queries):
+    with _labelling(args, out, args.draw, inputs) as (labeller, thresholds, queries):
         videos = VideoLabeller(labeller, clips, args.every or 1, queries)
         videos.label(args.batch_size)
-        shots = partial(videos.shots, threshold)
+        shots = partial(videos.shots, thresholds)
         labeller.segment(shots)
         if labeller.ranks.is_main:
-            _report(args, "frame", videos.write(layout, threshold, args.draw))
+            summary = videos.write(layout, thresholds, args.draw)
+            _report(args, "frame", summary, videos.num_objects)
             _save_crops(args.crops, labeller, shots)
             if names:
                 show(f"{len(clips):,} of {plural(len(names), 'video')} read")
-            for phrase, count in videos.num_objects.items():
-                show(f"{phrase}: {plural(count, 'object')}")
 
 
 @contextmanager
 def _labelling(
     args: argparse.Namespace, out: Path, beside: Path | None, inputs: list[Path]
-) -> Iterator[tuple["Labeller", float, list["Query"]]]:
-    """Claim the outputs and load the model. Yield the labeller, the threshold and what to track."""
+) -> Iterator[tuple["Labeller", dict[str, float], list["Query"]]]:
+    """Claim the outputs, and load the model. Yield the labeller, thresholds and what to track."""
     from ..apps.distinct_phrases import distinct_phrases
     from ..apps.label.labeller import Labeller
     from ..apps.track.queries import further_phrases, plan_queries
-    from ..core.downloads import on_disk
     from ..core.outputs import claim
     from ..core.ranks import launched_ranks
-    from ..grounding.grounder import Grounder
 
-    models = on_disk(args.model), args.mask_model
     with (
         launched_ranks(args.device) as ranks,
-        claim([args.out, beside, args.crops], [*inputs, *models], ranks),
+        claim([args.out, beside, args.crops], inputs, ranks) as claimed,
     ):
-        looks = args.precision, args.size, args.tiles, args.mask_model, args.mask_size
-        ground = Grounder.load(args.model, ranks.device, *looks)
+        ground = load_grounder(args, claimed, ranks.device)
         phrases = distinct_phrases(ground, args.phrases)
         # To follow even one object, a tracker must see the others.
         all_instances = args.all_instances or (
             ground.has_instances and (args.track or not args.best)
         )
-        threshold = ground.choose_threshold(args.threshold, all_instances)
         queries = plan_queries(ground, phrases, args.best) if args.track else []
         subjects = further_phrases(queries)
+        thresholds = ground.thresholds([*phrases, *subjects], args.threshold, all_instances)
         asked = all_instances, subjects, args.masks
         labeller = Labeller(ground, args.source, phrases, out, ranks, *asked)
-        yield labeller, threshold, queries
+        yield labeller, thresholds, queries
 
 
 def _save_crops(folder: Path | None, labeller: "Labeller", shots: "ShotsOf") -> None:
@@ -200,10 +188,17 @@ def _save_crops(folder: Path | None, labeller: "Labeller", shots: "ShotsOf") -> 
         show(f"{folder}: {plural(labeller.save_crops(shots, folder), 'crop')}")
 
 
-def _report(args: argparse.Namespace, noun: str, summary: "Summary") -> None:
+def _report(
+    args: argparse.Namespace, noun: str, summary: "Summary", objects: dict[str, int]
+) -> None:
+    """objects: how many each phrase has, where they were tracked."""
     from ..core.progress import plural
 
-    count, boxes, unreadable = summary
-    left_out = f", {unreadable:,} unreadable" if unreadable else ""
-    labelled = plural(boxes, "model-labelled box", "es") + ", with masks," * args.masks
-    show(f"{args.out}: {labelled} on {plural(count, noun)}{left_out}")
+    left_out = f", {summary.unreadable:,} unreadable" if summary.unreadable else ""
+    labelled = plural(summary.boxes.total(), "model-labelled box", "es")
+    masks = ", with masks," * args.masks
+    show(f"{args.out}: {labelled}{masks} on {plural(summary.photos, noun)}{left_out}")
+    for phrase, count in summary.boxes.items():
+        tracked = f"{plural(objects[phrase], 'object')} in " if objects else ""
+        show(f"{phrase}: {tracked}{plural(count, 'box', 'es')}")
+    show(f"{plural(summary.empty, noun)} with no box")

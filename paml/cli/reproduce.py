@@ -3,7 +3,6 @@
 import argparse
 import json
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 from ..core.errors import show
@@ -11,6 +10,7 @@ from ..grounding.evaluation.protocols import CORPORA
 from .arguments import (
     add_device_argument,
     add_evaluation_arguments,
+    add_precision_argument,
     add_read_arguments,
     read_options,
 )
@@ -35,6 +35,7 @@ def add_parser(subparsers: Any) -> None:
     )
     add_device_argument(parser)
     parser.add_argument("--json", action="store_true", help="print a list of the experiments")
+    add_precision_argument(parser)
     add_evaluation_arguments(parser)
     add_read_arguments(parser)
     parser.set_defaults(run=run)
@@ -45,16 +46,15 @@ def run(args: argparse.Namespace) -> None:
     from ..core.ranks import launched_ranks
     from ..grounding.evaluation.evaluator import Evaluator
     from ..grounding.evaluation.reproduction import format_outcomes, models_by_corpus, reproduce
+    from ..grounding.grounder import Grounder
 
     models = models_by_corpus(args.model or ["small"])  # base had several corpora
     with launched_ranks(args.device) as ranks, open_journal() as journal:
-        load = partial(
-            Evaluator,
-            batch_size=args.batch_size,
-            ranks=ranks,
-            journal=journal,
-            precision=args.precision,
-        )
+
+        def load(model: Any) -> Evaluator:
+            ground = Grounder.load(model, ranks.device, args.precision)
+            return Evaluator(model, args.batch_size, ranks, journal, ground)
+
         outcomes = reproduce(args.data, models, read_options(args), load, not args.no_store)
         if ranks.is_main:
             records = [asdict(outcome) for outcome in outcomes]

@@ -45,8 +45,7 @@ class EvaluationJob:
     save_predictions: Path | None
     misses: Path | None
     masks: bool
-    mask_model: str | None
-    mask_size: int | None
+    load_grounder: Callable[[], Any]  # with all of the flags that only a grounding model has
 
 
 class Answers(Protocol):

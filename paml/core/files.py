@@ -58,8 +58,8 @@ def atomic_folder(
     new files replace their namesakes. Only to discard its old files is it swapped for another.
     """
     home = Path(path).resolve()
-    if old_files == "refuse" and home.exists() and not _is_empty_folder(home):
-        raise PamlError(f"{path}: it already holds files. Choose a new or empty folder.")
+    if old_files == "refuse":
+        check_new_folder(path)
     stays = home.is_dir() and old_files != "discard"
     with _partial(home, home if stays else home.parent, path) as partial:
         partial.mkdir()
@@ -73,6 +73,11 @@ def atomic_folder(
             _swap(partial, home)
         else:
             partial.replace(home)
+
+
+def check_new_folder(path: str | Path) -> None:
+    if (home := Path(path).resolve()).exists() and not _is_empty_folder(home):
+        raise PamlError(f"{path}: it already holds files. Choose a new or empty folder.")
 
 
 def remove_leftovers(path: Path) -> None:

@@ -11,6 +11,7 @@ from .records import open_record
 TRAINING_FILE = "training.json"
 FORMAT_VERSION = 4
 CUSTOM = "custom"  # the key of data that is no published corpus
+EXAMPLES = "examples"  # the task of a run that only fitted classes to examples, and has no steps
 STORED_SCORE = "validation_accuracy"  # the name of `validation_score` in the file
 
 
@@ -47,6 +48,10 @@ class Training:
     validation_measure: str = "Acc@0.5"
     before: dict[str, float] | None = None
     after: dict[str, float] | None = None
+
+    @property
+    def is_from_examples(self) -> bool:
+        return self.recipe.get("task") == EXAMPLES
 
     @property
     def runs(self) -> list["Training"]:

@@ -1,10 +1,11 @@
 """Photos and phrases in, boxes out: the path that every command takes. It imports no runtime."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,24 +15,35 @@ from ..core.batching import batched
 from ..core.downloads import is_base_int8, locate
 from ..core.errors import PamlError
 from ..core.held_photos import HeldPhoto, hold
+from ..data import ReadOptions
 from ..data.masks import Patch
 from ..processing import phrase_lists
 from ..processing.photos import load_photo
-from ..processing.phrases import Grounded, per_photo
+from ..processing.phrases import Grounded, check_texts, per_photo
 from ..processing.resize_and_pad import ResizeAndPad
 from ..processing.suppression import Prediction, choose_threshold
 from ..processing.tiled_inference import answer
 from ..processing.tiles import Crops, Window, crop
 from . import PRECISIONS
 from .backend import Backend
+from .named_classes import NamedClasses
 from .onnx.format import is_onnx
 
 if TYPE_CHECKING:
     from ..segmentation.segmenter import Embeddings, Segmenter
+    from .class_files import ClassSource
+    from .examples import Examples
+
+NO_EXAMPLES_IN_ONNX = (
+    "an ONNX export cannot take examples. Use base, or export it with them: "
+    "paml export DIR --examples DATA --format onnx-int8"
+)
 
 
 class Wanted(NamedTuple):
-    threshold: float = 0.0
+    """threshold: with None, each phrase has its own."""
+
+    threshold: float | None = 0.0
     all_instances: bool = False
 
 
@@ -69,6 +81,9 @@ class Grounder:
         self.tiles = None if tiles == backend.resize_and_pad.tiles else tiles  # None: its default
         self.device, self.precision = backend.device, backend.precision
         self.is_resized = size not in (None, backend.resize_and_pad.image_size)
+        self.named = NamedClasses()
+        self.examples: Examples | None = None
+        self._before_examples = backend
         with self._naming_faults():
             backend.resize(size)
 
@@ -81,6 +96,9 @@ class Grounder:
         tiles: bool | None = None,
         mask_model: str | Path | None = None,
         mask_size: int | None = None,
+        examples: "str | Path | Examples | None" = None,
+        classes: "ClassSource | None" = None,
+        read_options: ReadOptions | None = None,
     ) -> "Grounder":
         """Load a folder, a Hub id or a built-in name, which by default is base.
 
@@ -91,11 +109,27 @@ class Grounder:
             them. With False no photo does.
         mask_model, mask_size: the SAM 2 checkpoint that gives masks, and the pixels along its
             input. It is loaded once masks are asked for.
+        examples: annotated photos, or a folder of crops for each class, to find by their look.
+        classes: a file of classes with their prompts and thresholds, or its list or dictionary.
+        read_options: how to read those two.
         """
         if precision not in PRECISIONS:
             raise PamlError(f"precision is one of {', '.join(PRECISIONS)}, not {precision!r}")
+        folder, options = locate(model), read_options or ReadOptions()
+        name, named = str(model or folder.name), []
+        if classes is not None:
+            from .class_files import read_classes
+
+            named = read_classes(classes, options.encoding)
+        if examples is not None:
+            from .examples import Examples, read_examples
+
+            if is_onnx(folder):  # before base-int8 is built
+                raise PamlError(f"{name}: {NO_EXAMPLES_IN_ONNX}")
+            if not isinstance(examples, Examples):
+                examples = read_examples(examples, options)
         backend: Backend
-        if is_onnx(folder := locate(model)):
+        if is_onnx(folder):
             from .onnx.backend import OnnxBackend
             from .onnx.built_in import build_if_missing
 
@@ -107,7 +141,30 @@ class Grounder:
 
             backend = TorchBackend.load(folder, str(model or folder), device, precision)
         masks = MaskSettings(mask_model, mask_size, device)
-        return Grounder(backend, str(model or folder.name), size, tiles, masks)
+        ground = Grounder(backend, name, size, tiles, masks)
+        ground = ground if examples is None else ground.with_examples(examples)
+        ground.named = NamedClasses(named, ground.backend.classes)
+        return ground
+
+    @property
+    def takes_examples(self) -> bool:
+        try:
+            return bool(self.model.config.has_candidates)
+        except PamlError:  # an ONNX export has no `model`
+            return False
+
+    def with_examples(self, examples: "Examples") -> "Grounder":
+        """Another grounder, which also has their classes, and shares this one's backbones."""
+        from .example_fit import with_examples
+        from .torch_backend import TorchBackend
+
+        if not self.takes_examples:
+            raise PamlError(f"{self.name}: this model cannot take examples. Use base.")
+        model = with_examples(self.model, self.processor, examples.items).to(self.model.device)
+        taught = copy.copy(self)
+        taught.backend = TorchBackend(model, copy.copy(self.processor), self.precision)
+        taught.examples = examples
+        return taught
 
     @cached_property
     def segmenter(self) -> "Segmenter":
@@ -130,8 +187,12 @@ class Grounder:
 
     @property
     def classes(self) -> list[str]:
-        """What the model was taught to detect. A general model has none."""
-        return list(self.backend.classes)
+        """What it detects unasked: the classes and examples that it was loaded with, or else
+        those that the model was taught. A general model has none.
+        """
+        if not self.named.classes:
+            return list(self.backend.classes)
+        return self.named.names(self.examples.classes if self.examples else ())
 
     @property
     def has_instances(self) -> bool:
@@ -148,8 +209,8 @@ class Grounder:
     ) -> Grounded:
         """Return `{"phrase", "box", "score"}` for each phrase whose score reaches `threshold`.
 
-        threshold: by default the model's own, so that an absent object gets no row. With 0,
-            every phrase gets its best guess.
+        threshold: by default the class's or the model's own, so that an absent object gets no
+            row. With 0, every phrase gets its best guess.
         all_instances: a phrase has a row for each instance, best first. With no phrases, it gives
             every instance of its `classes`.
         split_lists: "flag, helmet, woman" is three phrases. Turn it off for rows of data.
@@ -179,7 +240,8 @@ class Grounder:
         masks: bool = False,
     ) -> Iterator[Grounded]:
         """Ground pairs of a photo and its phrases, `batch_size` photos at a time."""
-        wanted = Wanted(self.choose_threshold(threshold, all_instances), all_instances)
+        self.choose_threshold(threshold, all_instances)  # it refuses before a photo is read
+        wanted = Wanted(threshold, all_instances)
         for batch in batched(items, batch_size):
             photos, phrases = map(list, zip(*batch, strict=True))
             asked = per_photo(phrases, len(photos))
@@ -210,11 +272,16 @@ class Grounder:
         return found, outputs
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]:
-        return self.backend.tokenize(phrases)
+        return self.backend.tokenize(self.named.prompts(phrases))
 
     def identify(self) -> tuple[str, Any]:
         """Return a digest of the weights, and the settings that also decide the boxes."""
-        digest, settings = self.backend.identify()
+        # The examples, and not their fit, whose last digits change with the number of threads.
+        digest, settings = self._before_examples.identify()
+        if self.examples:
+            settings = [settings, self.examples.digest]
+        if prompts := self.named.renamed():
+            settings = [settings, prompts]
         if self.tiles is not None:
             settings = [settings, "tiles" if self.tiles else "no tiles"]
         return digest, settings
@@ -223,12 +290,27 @@ class Grounder:
         """With a typed list's items in its place, or with None the model's own classes."""
         if typed is None and not self.classes:
             raise PamlError(f"{self.name} has no classes of its own. Say what to look for.")
-        return self.classes if typed is None else phrase_lists.split_lists(typed, self.classes)
+        if typed is None:
+            return self.classes
+        phrases = phrase_lists.split_lists(typed, {*self.classes, *self.backend.classes})
+        self.named.warn_of_names_within(phrases)
+        return phrases
 
     def choose_threshold(self, threshold: float | None, all_instances: bool) -> float:
-        """The threshold that a call would use. It refuses instances of a model that has none."""
+        """That of a phrase with none of its own. It refuses instances of a model that has none."""
         with self._naming_faults():
             return choose_threshold(threshold, all_instances, self.resize_and_pad)
+
+    def thresholds(
+        self, phrases: Iterable[str], threshold: float | None, all_instances: bool
+    ) -> dict[str, float]:
+        """Each phrase's: the one that was asked for, or else its class's, or else the model's."""
+        return {
+            phrase: self.choose_threshold(
+                self.named.get(phrase).threshold if threshold is None else threshold, all_instances
+            )
+            for phrase in phrases
+        }
 
     @contextmanager
     def _naming_faults(self) -> Iterator[None]:
@@ -267,17 +349,20 @@ class Grounder:
         outputs_wanted: dict[str, bool],
     ) -> tuple[list[Grounded], Any]:
         """The photos share their `features`, which are those of each one's windows in turn."""
+        check_texts([*chain(*phrases)], "phrase")
         pairs = list(zip(photos, phrases, strict=True))
-        asked = [group for photo, group in pairs for _ in photo.crops.windows]
-        ground = partial(self.backend.ground, threshold=wanted.threshold)
+        asked = [self.named.prompts(group) for photo, group in pairs for _ in photo.crops.windows]
+        least = self.thresholds(chain(*phrases), *wanted)
+        ground = partial(self.backend.ground, threshold=min(least.values(), default=0))
         predictions, outputs = ground(photos[0].features, asked, **outputs_wanted)
         if not all(np.isfinite(array).all() for each in predictions for array in each.values()):
             raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
         left, found = iter(predictions), []
         for photo, group in pairs:
             own = list(islice(left, len(photo.crops.windows)))
-            predict = partial(self._on_tiles, photo, group)
-            found.append(answer(self.resize_and_pad, photo.crops, own, predict, group, *wanted))
+            predict = partial(self._on_tiles, photo, self.named.prompts(group))
+            rule = [least[each] for each in group], wanted.all_instances, self.named.owners(group)
+            found.append(answer(self.resize_and_pad, photo.crops, own, predict, group, *rule))
         return found, outputs
 
     def _on_tiles(

@@ -92,7 +92,7 @@ class DetectionResult(Result):
     """count: the true boxes.
     ap, ap50: COCO's average precision in percent, over the IoUs from 0.5 to 0.95, and at 0.5.
     mask_ap, mask_ap50: the same of masks, where they were scored.
-    per_class: those and `count`, by the class's name.
+    per_class: those and `count`, by the class's name, and any `threshold` of its own.
     f1, precision, recall: in percent, of all boxes that reach `threshold`, at an IoU of 0.5.
     """
 
@@ -126,7 +126,8 @@ class DetectionResult(Result):
         table = align([("Class", "Boxes", *columns.values()), *rows], "<>" + ">" * len(columns))
         if self.threshold is not None:
             shares = (f"{name} {value:.2f}" for _, name, value in self.metrics()[len(columns) :])
-            table.append(f"At a score of {self.threshold:g}: {', '.join(shares)}")
+            own = " or the class's own" * any("threshold" in c for c in self.per_class.values())
+            table.append(f"At a score of {self.threshold:g}{own}: {', '.join(shares)}")
         return "\n".join([self.description, *table])
 
 

@@ -14,6 +14,10 @@ HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 # Labelling tools give every export these names, so they tell a reader nothing.
 STOCK_NAME = re.compile(r"(_?annotations|instances_default|result|data)\.[\w.]+")
 UNNAMED = "the author's data"
+FROM_EXAMPLES = (
+    "`paml export --examples` fitted the class head to these, or to a sample of them if they are "
+    "many. There was no training run, and no validation photos checked its scores or its threshold."
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ class Lineage:
     def origin(self) -> list[str]:
         """A sentence, if there is something to say."""
         on_data = f" on {literal(self.data_name)}" if self.data_name else ""
+        if self.own and self.own[0].is_from_examples:
+            start = f"PAML's built-in `{self.built_in}` model" if self.built_in else "a model"
+            start += ", fine-tuned" * any(not run.is_from_examples for run in self.own)
+            source = literal(self.data_name or self.rename(self.own[0].data[0].title))
+            return [f"It is {start}, with classes that were fitted to examples from {source}."]
         if self.own and self.built_in:
             return [f"It is PAML's built-in `{self.built_in}` model, fine-tuned{on_data}."]
         return [f"It was trained{on_data}."] if on_data else []
@@ -102,6 +111,10 @@ def describe_training(lineage: Lineage) -> str:
         return "No record of training came with these weights."
     run = lineage.runs[0]
     data = [[lineage.rename(each.description), each.terms or "not recorded"] for each in run.data]
+    if run.is_from_examples:
+        return paragraphs(
+            table(["Examples", "Terms"], data), FROM_EXAMPLES, *_earlier_runs(lineage)
+        )
     recipe = yaml.safe_dump(run.recipe, sort_keys=False)
     fence = "```" + max(re.findall("`+", recipe), key=len, default="")
     return paragraphs(
@@ -122,6 +135,7 @@ def _earlier_runs(lineage: Lineage) -> list[str]:
         if is_own := number < len(lineage.own):
             titles = list(map(lineage.rename, titles))
         whose = "An earlier stage" if is_own else f"Part of PAML's {lineage.built_in} model"
+        whose += ", fitted to examples" * run.is_from_examples
         rows.append([whose, "; ".join(dict.fromkeys(titles)), f"{run.step:,}"])
     if not rows:
         return []

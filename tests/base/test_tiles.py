@@ -68,7 +68,7 @@ class RedFinder:
         self.views += len(photos)
         return [np.asarray(photo.getchannel("R")) > 127 for photo in photos]
 
-    def ground(self, features, phrases):
+    def ground(self, features, phrases, threshold=0):
         return list(map(self._predict, features, phrases)), None
 
     def _predict(self, is_red, phrases):

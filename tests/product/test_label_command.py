@@ -18,7 +18,6 @@ from pycocotools.coco import COCO
 
 from paml import Grounder, PamlError, load_corpus
 from paml.apps.label.label_studio import certainty
-from paml.apps.label.record import Entry
 from paml.core.files import write_json_lines
 from paml.core.models import save_model
 from support import ROOT, free_port, run_python, squares, tiny_model, tiny_processor
@@ -58,7 +57,10 @@ def same(found, expected):
 
 @pytest.mark.parametrize("out", ["out/labels.jsonl", "out/labels.json", "photos/labels.jsonl"])
 def test_training_reads_back_the_boxes_that_ground_gives(label, expected, photos, tmp_path, out):
-    assert label(out)[1].endswith("14 model-labelled boxes on 7 photos\n")
+    assert label(out)[1].endswith(
+        f"14 model-labelled boxes on 7 photos\n{PHRASES[0]}: 7 boxes\n{PHRASES[1]}: 7 boxes\n"
+        "0 photos with no box\n"
+    )
     corpus = load_corpus(tmp_path / out)
     assert "model-labelled" in corpus.describe() and corpus.column("phrase") == PHRASES * 7
     for name, boxes in expected.items():
@@ -191,8 +193,7 @@ def test_an_edited_labelling_config_is_kept(label, tmp_path):
     [([0.9, 0.15], 0.2, 0.25), ([0.4, 0.01], 0.2, 0.25), ([], 0.2, 1), ([1.0], 1, 0)],
 )
 def test_a_photo_is_as_certain_as_its_closest_call(scores, threshold, margin):
-    entry = Entry("a.png", None, found=[[0, 0, 1, 1, score] for score in scores])
-    assert certainty(entry, threshold) == margin
+    assert certainty((0, [0, 0, 1, 1], score, threshold) for score in scores) == margin
 
 
 def test_label_studio_tasks_keep_their_stored_format(paml, tmp_path):
@@ -224,7 +225,7 @@ def test_unreadable_files_are_listed_and_tried_again(label, photos, tmp_path):
     (photos / "notes.txt").symlink_to("notes.txt")
     (photos / os.fsdecode(b"\xff.jpg")).write_bytes(whole)
     status, out, err = label("labels.jsonl")
-    assert status == 0 and out.endswith("on 7 photos, 5 unreadable\n")
+    assert status == 0 and "on 7 photos, 5 unreadable\n" in out
     assert err.count("unreadable: ") == 5 and "empty.png: the file is empty" in err
     (photos / "later").write_bytes(whole)
     assert label("labels.jsonl")[1].endswith("on 8 photos, 4 unreadable\n")

@@ -58,7 +58,7 @@ def test_a_killed_run_on_a_rotated_video_gives_every_frame_once_and_upright(
     assert killed.returncode == -signal.SIGKILL and not out.exists()
 
     status, printed, err = label()
-    assert status == 0 and printed.endswith("16 model-labelled boxes on 8 frames\n")
+    assert status == 0 and "16 model-labelled boxes on 8 frames\n" in printed
     assert "3 of 8 frames are done already" in err and "8/8" in err and len(encoded) == 5
     ground, photos = Grounder.load(tiny_folder), upright_photos(clip)
     assert_rows(out, {number: ground(photo, PHRASES) for number, photo in enumerate(photos)})
@@ -137,7 +137,7 @@ def test_the_copy_keeps_one_size_when_the_frames_change_theirs(label, tmp_path):
 def test_frames_that_cannot_be_decoded_are_reported_and_the_rest_labelled(label, tmp_path):
     source = write_video(tmp_path / "a.mp4", [scene(n) for n in range(9)], gop_size=1, sound="aac")
     status, out, err = label("--draw", tmp_path / "b.mp4", source=spoil(source, [0, 4, 5, 8]))
-    assert status == 0 and out.endswith("on 5 frames, 4 unreadable\n")
+    assert status == 0 and "on 5 frames, 4 unreadable\n" in out
     assert err.count("unreadable: ") == 3 and "a.mp4: frames 4 to 5, at 0." in err
     assert [row["frame"] for row in rows_of(tmp_path / "boxes.jsonl")[::2]] == [1, 2, 3, 6, 7]
     assert len(upright_photos(tmp_path / "b.mp4")) == 5

@@ -131,7 +131,7 @@ def test_imports_go_one_way():
     pairs = {
         (module, other) for module in MODULES.keys() - {"paml"} for other in own_imports(module)
     }
-    assert ("paml.cli.ground", "paml.grounding.grounder") in pairs
+    assert ("paml.cli.arguments", "paml.grounding.grounder") in pairs
     for module, other in pairs:
         own, used = part_of(module), part_of(other)
         assert own == used or LINES[own] < LINES[used], f"{module} imports {other}"

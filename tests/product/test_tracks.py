@@ -69,7 +69,7 @@ def seen(monkeypatch):
         numbers.extend(own := [round(np.mean(photo) / 8) for photo in photos])
         return own
 
-    def ground(_, features, phrases):
+    def ground(_, features, phrases, threshold=0):
         return [predict(*pair) for pair in zip(features, phrases, strict=True)], None
 
     monkeypatch.setattr(TorchBackend, "encode", encode)
@@ -106,7 +106,10 @@ def assert_follows(rows, name, numbers):
 def test_each_object_keeps_one_id_while_it_is_weak_or_hidden(track, tmp_path):
     status, out, _ = track("dog", "cat")
     assert status == 0
-    assert out == "a.jsonl: 73 model-labelled boxes on 31 frames\ndog: 3 objects\ncat: 0 objects\n"
+    assert out.splitlines() == [
+        "a.jsonl: 73 model-labelled boxes on 31 frames",
+        *("dog: 3 objects in 73 boxes", "cat: 0 objects in 0 boxes", "0 frames with no box"),
+    ]
     found = tracks(tmp_path / "a.jsonl")
     assert list(found) == [1, 2, 3]
     assert_follows(found[1], "runs", range(31))
@@ -118,7 +121,7 @@ def test_each_object_keeps_one_id_while_it_is_weak_or_hidden(track, tmp_path):
 
 @pytest.mark.parametrize("every", [1, 3])
 def test_an_expression_is_chosen_once_and_then_followed(track, tmp_path, every):
-    assert track("the left dog", "--every", every)[1].endswith("\nthe left dog: 1 object\n")
+    assert "\nthe left dog: 1 object in" in track("the left dog", "--every", every)[1]
     [rows] = tracks(tmp_path / "a.jsonl", "the left dog").values()
     assert_follows(rows, "runs", range(31))
     assert len(rows_of(tmp_path / "a.jsonl")) == 31
@@ -126,7 +129,7 @@ def test_an_expression_is_chosen_once_and_then_followed(track, tmp_path, every):
 
 def test_an_expression_takes_no_other_object_but_the_best_of_a_name_does():
     queries = [Query("the left dog", "dog", True, True), Query("dog", "dog", is_single=True)]
-    linker, ids = Linker(queries, 0.4, frame_rate=1), []
+    linker, ids = Linker(queries, {query.phrase: 0.4 for query in queries}, frame_rate=1), []
     for number in range(9):
         box = [0, 0, 9, 9] if number < 2 else [500, 0, 509, 9]
         found = [{"phrase": each.phrase, "box": box, "score": 0.41} for each in queries]
@@ -165,7 +168,9 @@ def test_interpolation_goes_by_time_and_holds_only_the_last_seconds():
             row = {"phrase": "dog", "box": [time, 0, time + 50, 50], "score": 0.9}
             yield FrameRows(number, time, [row], is_labelled=number % 2 == 0)
 
-    for frame in follow(frames(), Linker([Query("dog", "dog")], 0.4, frame_rate=10, every=2)):
+    for frame in follow(
+        frames(), Linker([Query("dog", "dog")], {"dog": 0.4}, frame_rate=10, every=2)
+    ):
         assert len(given) - frame.number < 25
         assert [row["box"][0] for row in frame.rows] == [frame.time] * (frame.number < 399)
 
@@ -253,7 +258,7 @@ def test_a_folder_of_videos_is_tracked_one_by_one(track, paml, clip, seen, tmp_p
     for _ in range(2):
         status, out, err = track(*arguments, source="in")
         assert status == 0 and "broken.mkv: truncated" in err and len(seen) == 32
-        assert out.endswith("92 frames, 1 unreadable\n3 of 4 videos read\ndog: 9 objects\n")
+        assert "92 frames, 1 unreadable\ndog: 9 objects in" in out and "3 of 4 videos read" in out
     first = [row for row in rows_of(tmp_path / "a.jsonl") if row["frame"] == 0]
     videos = "in/a.MOV", "in/a.mp4", "in/deep/b.mp4"
     assert [(r["video"], r["track_id"]) for r in first] == [(v, n) for v in videos for n in (1, 2)]

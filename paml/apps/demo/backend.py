@@ -134,7 +134,8 @@ class Models:
         if masks:
             found = self._add_masks(upload.path, found, notes, upload.encoded.mask_embeddings)
         answered = {row["phrase"] for row in found}
-        if missing := format_missing(phrases, found, threshold, [] if all_instances else answers):
+        thresholds = dict.fromkeys(phrases, threshold)
+        if missing := format_missing(thresholds, found, [] if all_instances else answers):
             notes.insert(0, missing)
         # With the slider pulled down, a box that the model would not give unasked is a guess.
         own_threshold = self.ground.choose_threshold(None, all_instances)

@@ -3,7 +3,7 @@
 import html
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any
 from urllib.parse import quote
@@ -23,25 +23,24 @@ MODEL_VERSION = "PAML"
 NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 
 
-def write_tasks(labels: Labels, path: Path) -> int:
-    ranked = sorted(labels.done, key=lambda done: certainty(done.read(), labels.threshold))
+def write_tasks(labels: Labels, path: Path) -> None:
+    ranked = sorted(labels.done, key=lambda done: certainty(labels.recorded(done.read())))
     with path.open("w", encoding="ascii") as file:
         write_list(file, (_task(labels, done.read()) for done in ranked))
         file.write("\n")
-    return sum(1 for entry in labels.entries() for _ in labels.boxes(entry))
 
 
-def certainty(entry: Entry, threshold: float) -> float:
+def certainty(recorded: Iterable[tuple[int, list[float], float, float]]) -> float:
     """The margin of a photo's closest call: 0 for a score at the threshold, 1 for one of 0 or 1.
 
     Boxes under the threshold count too, since each may be an object that was missed.
     """
 
-    def margin(score: float) -> float:
+    def margin(score: float, threshold: float) -> float:
         room = threshold if score < threshold else 1 - threshold
         return abs(score - threshold) / room if room else 0.0
 
-    return round(min((margin(found[4]) for found in entry.found), default=1.0), 6)
+    return round(min((margin(*box[2:]) for box in recorded), default=1.0), 6)
 
 
 def config_path(out: Path) -> Path:
@@ -66,7 +65,7 @@ def write_config(labels: Labels, out: Path) -> None:
 def _task(labels: Labels, entry: Entry) -> dict[str, Any]:
     prediction = {
         "model_version": MODEL_VERSION,
-        "score": certainty(entry, labels.threshold),
+        "score": certainty(labels.recorded(entry)),
         "result": list(_regions(labels, entry)),
     }
     return {

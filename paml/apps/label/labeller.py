@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -29,6 +28,7 @@ from .labels import Labels
 from .mask_record import MaskRecord
 from .record import Done, Entry, Job, Progress
 from .sources import check_name
+from .summary import Summary
 from .writers import WRITERS
 
 logger = logging.getLogger(__name__)
@@ -37,12 +37,6 @@ DECODING_THREADS = 2
 
 Shots = Generator[Shot, None, None]
 ShotsOf = Callable[[str], Shots]  # goes through a run's output, under a bar of this title
-
-
-class Summary(NamedTuple):
-    photos: int
-    boxes: int
-    unreadable: int
 
 
 @dataclass
@@ -103,12 +97,12 @@ class Labeller:
             entries.append(entry._replace(found=found))
         self.progress.add(entries)
 
-    def labels(self, done: Sequence[Done], threshold: float) -> Labels:
+    def labels(self, done: Sequence[Done], thresholds: Mapping[str, float]) -> Labels:
         model, job = public_name(self.ground.name), self.progress.job
-        return Labels(done, job.asked, threshold, model, self.source, job.folder, self.masks)
+        return Labels(done, job.asked, thresholds, model, self.source, job.folder, self.masks)
 
-    def shots(self, names: Sequence[str], threshold: float, title: str) -> Shots:
-        labels, done = self.labels([], threshold), self._all_done(names)
+    def shots(self, names: Sequence[str], thresholds: Mapping[str, float], title: str) -> Shots:
+        labels, done = self.labels([], thresholds), self._all_done(names)
         with progress_bar(title, "photos", len(names), is_shown=self.ranks.is_main) as bar:
             for name in names:
                 if not (entry := done[name].read()).fault:
@@ -128,7 +122,7 @@ class Labeller:
             return write_crops(masked, self.phrases, folder)
 
     def write(
-        self, names: Sequence[str], layout: str, threshold: float, val_share: float
+        self, names: Sequence[str], layout: str, thresholds: Mapping[str, float], val_share: float
     ) -> Summary:
         done = self._all_done(names)
         readable = [done[name] for name in names if not done[name].fault]
@@ -137,13 +131,16 @@ class Labeller:
         if not readable:
             raise PamlError(f"{self.source}: none of its photos can be read")
 
-        labels = replace(self.labels(readable, threshold), val_share=val_share)
+        labels = replace(self.labels(readable, thresholds), val_share=val_share)
         writer = WRITERS[layout]
         with self.progress.publishing(writer.makes_folder) as staged:
-            boxes = writer.write(labels, staged)
+            writer.write(labels, staged)
         if writer.write_beside:
             writer.write_beside(labels, self.out)
-        return Summary(len(readable), boxes, len(names) - len(readable))
+        summary = Summary.of(self.phrases, unreadable=len(names) - len(readable))
+        for entry in labels.entries():
+            summary.add(labels.rows(entry))
+        return summary
 
     def _all_done(self, names: Sequence[str]) -> dict[str, Done]:
         done = self.progress.index(self.source)

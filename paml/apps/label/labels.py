@@ -1,7 +1,7 @@
 """What a finished run gives each writer, and what the writers share."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -21,7 +21,7 @@ class Labels:
 
     done: Sequence[Done]
     phrases: list[str]
-    threshold: float
+    thresholds: Mapping[str, float]
     model: str
     photos: Path
     to_photos: str
@@ -35,12 +35,16 @@ class Labels:
     def entries(self) -> Iterator[Entry]:
         return map(Done.read, self.done)
 
-    def boxes(self, entry: Entry) -> Iterator[tuple[int, list[float], float]]:
-        """The phrase's number, the xyxy box and the score, where that reaches the threshold."""
+    def recorded(self, entry: Entry) -> Iterator[tuple[int, list[float], float, float]]:
+        """The phrase's number, the xyxy box, the score and the threshold that it must reach."""
         for turn, found in enumerate(entry.found):
-            x0, y0, x1, y1 = box = [round(value, 2) for value in found[:4]]
-            score, number = found[4], int(found[5]) if found[5:] else turn
-            if score >= self.threshold and x0 < x1 and y0 < y1:
+            number = int(found[5]) if found[5:] else turn
+            box = [round(value, 2) for value in found[:4]]
+            yield number, box, found[4], self.thresholds[self.phrases[number]]
+
+    def boxes(self, entry: Entry) -> Iterator[tuple[int, list[float], float]]:
+        for number, box, score, threshold in self.recorded(entry):
+            if score >= threshold and box[0] < box[2] and box[1] < box[3]:
                 yield number, box, score
 
     def rows(self, entry: Entry) -> Iterator[dict[str, Any]]:
@@ -54,12 +58,9 @@ class Labels:
             yield number, box, score, mask
 
 
-def write_list(file: TextIO, items: Iterable[Any]) -> int:
-    """Write a JSON list in ASCII, an item a line, and return their number."""
+def write_list(file: TextIO, items: Iterable[Any]) -> None:
+    """Write a JSON list in ASCII, an item a line."""
     file.write("[")
-    count = 0
-    for item in items:
-        file.write(f"{',' if count else ''}\n{json.dumps(item)}")
-        count += 1
+    for number, item in enumerate(items):
+        file.write(f"{',' if number else ''}\n{json.dumps(item)}")
     file.write("\n]")
-    return count

@@ -29,7 +29,7 @@ from ...core.records import open_record
 FORMAT_VERSION = 4
 DIFFERENCES = {
     "phrases": "other phrases",
-    "model": "another model, size or choice of --tiles",
+    "model": "another model, size or choice of --tiles, or other examples or prompts",
     "all_instances": "another choice of --all or --best",
     "subjects": "another choice of --track",
     "precision": "another precision",

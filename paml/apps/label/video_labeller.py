@@ -24,9 +24,10 @@ from ..shots import Shot
 from ..track.interpolation import FrameRows, follow
 from ..track.queries import Query
 from .clips import Clip
-from .labeller import DECODING_THREADS, Labeller, Shots, Summary, log_resumed, progress_bar
+from .labeller import DECODING_THREADS, Labeller, Shots, log_resumed, progress_bar
 from .labels import Labels
 from .record import Done, Entry
+from .summary import Summary
 from .video import Frame
 from .video_copy import write_copies
 from .video_writers import VIDEO_WRITERS
@@ -66,9 +67,9 @@ class VideoLabeller:
                     bar.update(len(batch) * ranks.count)
             bar.n = bar.total = sum(1 for clip in self.clips for _ in self._wanted(clip))
 
-    def shots(self, threshold: float, title: str) -> Shots:
+    def shots(self, thresholds: Mapping[str, float], title: str) -> Shots:
         """Each labelled frame. A video is decoded only as far as one is loaded."""
-        labels, done = self.labeller.labels([], threshold), self._all_done()
+        labels, done = self.labeller.labels([], thresholds), self._all_done()
         total = sum(1 for clip in self.clips for _ in self._wanted(clip))
         with progress_bar(title, "frames", total, is_shown=self.labeller.ranks.is_main) as bar:
             for clip in self.clips:
@@ -79,12 +80,12 @@ class VideoLabeller:
                         yield Shot(name, clip.digest, _seen(frame.rows), load, frame.number)
                         bar.update()
 
-    def write(self, layout: str, threshold: float, copies: Path | None) -> Summary:
+    def write(self, layout: str, thresholds: Mapping[str, float], copies: Path | None) -> Summary:
         done = self._all_done()
         for clip in self.clips:
             for gap in clip.gaps:
                 logger.warning("unreadable: %s: %s", clip.video.path, gap)
-        labels = self.labeller.labels([], threshold)
+        labels = self.labeller.labels([], thresholds)
 
         def frames(clip: Clip) -> Iterator[FrameRows]:
             for frame in self._frames(clip, done, labels):
@@ -94,14 +95,20 @@ class VideoLabeller:
                         row["mask"] = None if row.get("interpolated") else next(masks)
                 yield frame
 
+        unreadable = sum(len(gap.numbers) for clip in self.clips for gap in clip.gaps)
+        summary = Summary.of(self.labeller.phrases, unreadable)
+
+        def counted(clip: Clip) -> Iterator[FrameRows]:
+            for frame in frames(clip):
+                summary.add(frame.rows)
+                yield frame
+
         as_folder = layout == "mot" and self.labeller.source.is_dir()
         with self.labeller.progress.publishing(as_folder) as staged:
-            boxes = VIDEO_WRITERS[layout](labels, self.clips, frames, staged)
+            VIDEO_WRITERS[layout](labels, self.clips, counted, staged)
         if copies:
             write_copies(labels, self.clips, frames, copies)
-        step = 1 if self.queries else self.every
-        count = sum(number % step == 0 for clip in self.clips for number in clip.numbers)
-        return Summary(count, boxes, sum(len(gap.numbers) for c in self.clips for gap in c.gaps))
+        return summary
 
     def _all_done(self) -> dict[str, Done]:
         done = self.labeller.progress.index(self.labeller.source)
@@ -130,7 +137,9 @@ class VideoLabeller:
 
     def _frames(self, clip: Clip, done: Mapping[str, Done], labels: Labels) -> Iterator[FrameRows]:
         """Each frame that can be decoded, with the rows to write for it."""
-        kept = replace(labels, threshold=0) if self.queries else labels
+        kept = (
+            replace(labels, thresholds=dict.fromkeys(labels.phrases, 0)) if self.queries else labels
+        )
 
         def read(number: int, time: float) -> FrameRows:
             if number % self.every:
@@ -144,7 +153,7 @@ class VideoLabeller:
 
         from ..track.linking import Linker  # late, since only tracks need its slow imports
 
-        linker = Linker(self.queries, labels.threshold, clip.frame_rate, self.every)
+        linker = Linker(self.queries, labels.thresholds, clip.frame_rate, self.every)
         self._objects[clip] = linker.num_objects
         return follow(frames, linker)
 

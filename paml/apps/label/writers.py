@@ -13,7 +13,7 @@ from .record import Entry
 from .yolo import write_yolo
 
 
-def write_jsonl(labels: Labels, path: Path) -> int:
+def write_jsonl(labels: Labels, path: Path) -> None:
     def place(entry: Entry) -> dict[str, Any]:
         image = str(PurePosixPath(labels.to_photos, entry.name))
         return {"image": f"./{image}" if image[0].isspace() else image}  # readers trim a cell
@@ -22,10 +22,10 @@ def write_jsonl(labels: Labels, path: Path) -> int:
         for row, (*_, mask) in zip(labels.rows(entry), labels.objects(entry), strict=True):
             yield place(entry) | row | ({"mask": mask} if mask else {}) | labels.origin
 
-    return write_json_lines(path, (row for entry in labels.entries() for row in rows(entry)))
+    write_json_lines(path, (row for entry in labels.entries() for row in rows(entry)))
 
 
-def write_coco(labels: Labels, path: Path) -> int:
+def write_coco(labels: Labels, path: Path) -> None:
     """File names start from the photos' folder, as other tools expect. `info` says where it is."""
     info = {"description": "Model-labelled by PAML", "photo_folder": labels.to_photos}
     images = (
@@ -38,13 +38,12 @@ def write_coco(labels: Labels, path: Path) -> int:
         categories = ({"id": i, "name": phrase} for i, phrase in enumerate(labels.phrases, 1))
         _write_list(file, "categories", categories)
         _write_list(file, "images", images)
-        count = _write_list(file, "annotations", _annotations(labels))
+        _write_list(file, "annotations", _annotations(labels))
         file.write("}\n")
-    return count
 
 
 class Writer(NamedTuple):
-    write: Callable[[Labels, Path], int]  # returns the number of boxes
+    write: Callable[[Labels, Path], None]
     makes_folder: bool = False
     write_beside: Callable[[Labels, Path], None] | None = None  # takes the output's own path
 
@@ -69,6 +68,6 @@ def _annotations(labels: Labels) -> Iterator[dict[str, Any]]:
         yield ids | box | {"iscrowd": 0, "score": score}
 
 
-def _write_list(file: TextIO, name: str, items: Iterable[Any]) -> int:
+def _write_list(file: TextIO, name: str, items: Iterable[Any]) -> None:
     file.write(f',\n"{name}": ')
-    return write_list(file, items)
+    write_list(file, items)

@@ -27,13 +27,13 @@ MAX_STEM_BYTES = 200
 NOT_IN_A_LIST = re.compile(r"[/\\\x00-\x1f\x85\u2028\u2029]")
 
 
-def write_yolo(labels: Labels, folder: Path) -> int:
+def write_yolo(labels: Labels, folder: Path) -> None:
     """`images/` is flat, and holds both splits."""
     for name in ("images", "labels"):
         (folder / name).mkdir()
     (folder / COPIES_MARK).touch()
     namesakes = Counter(_flat(entry.name).casefold() for entry in labels.entries())
-    count, draws = 0, {}
+    draws = {}
     for entry in labels.entries():
         stem = _flat(entry.name)
         if namesakes[stem.casefold()] > 1:
@@ -46,7 +46,6 @@ def write_yolo(labels: Labels, folder: Path) -> int:
             numbers = np.divide(to_polygon(Patch.of(mask)) if mask else box, entry.size).flat
             lines.append(f"{number} {' '.join(f'{value:.7f}' for value in numbers)}\n")
         (folder / "labels" / f"{stem}.txt").write_text("".join(lines))
-        count += len(lines)
 
     splits = _split(draws, labels.val_share)
     for split, names in splits.items():
@@ -57,7 +56,6 @@ def write_yolo(labels: Labels, folder: Path) -> int:
     classes = {"nc": len(labels.phrases), "names": labels.phrases}
     text = yaml.safe_dump(settings | classes | labels.origin, sort_keys=False)
     (folder / "data.yaml").write_text(text)
-    return count
 
 
 def _split(draws: dict[str, float], val_share: float) -> dict[str, list[str]]:

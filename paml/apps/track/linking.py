@@ -1,7 +1,7 @@
 """Link each frame's boxes to those before them, with a BoT-SORT tracker for each phrase."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +28,14 @@ class Linked(NamedTuple):
 
 
 class Linker:
-    """threshold: the model's, or the user's. every: the frames from one update to the next."""
+    """thresholds: by phrase. every: the frames from one update to the next."""
 
     def __init__(
-        self, queries: Sequence[Query], threshold: float, frame_rate: float, every: int = 1
+        self,
+        queries: Sequence[Query],
+        thresholds: Mapping[str, float],
+        frame_rate: float,
+        every: int = 1,
     ) -> None:
         self.frame_rate, step = frame_rate, every / frame_rate
         self.lost_seconds = max(LOST_SECONDS, LOST_STEPS * step)
@@ -44,7 +48,10 @@ class Linker:
             "enable_cmc": False,  # which needs the pixels
             "iou": BIoU(min(step, 1)),  # room to stray by a box's size each second
         }
-        self._phrases = [_Phrase(query, threshold, BoTSORTTracker(**settings)) for query in queries]
+        self._phrases = [
+            _Phrase(query, thresholds[query.phrase], BoTSORTTracker(**settings))
+            for query in queries
+        ]
 
     def update(self, found: Grounded, frame_number: int) -> Linked:
         """found: the boxes of the phrases and their subjects, with the weak ones."""

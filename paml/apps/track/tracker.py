@@ -16,8 +16,8 @@ from .queries import further_phrases, plan_queries
 class Tracker:
     """Call it with each frame in turn. Another video needs another `Tracker`.
 
-    phrases: by default the model's own classes. "The left dog" is chosen once, and then followed.
-    threshold: by default the model's own. Weaker boxes can continue a track, but start none.
+    phrases: by default the grounder's classes. "The left dog" is chosen once, and then followed.
+    threshold: by default each class's own. Weaker boxes can continue a track, but start none.
     best: each phrase has one object at a time.
     frame_rate: how many frames it is given for each second of the video.
     masks: each row also gets a `mask`.
@@ -45,9 +45,9 @@ class Tracker:
         )
         ground.tokenize(self.phrases)  # it refuses an empty one
         queries = plan_queries(ground, self.phrases, best)
-        threshold = ground.choose_threshold(threshold, ground.has_instances)
+        thresholds = ground.thresholds(self.phrases, threshold, ground.has_instances)
         self._asked = [*self.phrases, *further_phrases(queries)]
-        self._linker, self._numbers = Linker(queries, threshold, float(frame_rate)), count()
+        self._linker, self._numbers = Linker(queries, thresholds, float(frame_rate)), count()
 
     @property
     def num_objects(self) -> dict[str, int]:

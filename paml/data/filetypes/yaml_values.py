@@ -1,5 +1,8 @@
 """A YAML document in which every value stays text, so that a class called `no` keeps its name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -23,11 +26,19 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_yaml(text: TextFile) -> Any:
-    name = text.path.name
-    if text.path.stat().st_size > limits.YAML:
+    with naming_yaml_faults(text.path):
+        return yaml.load(text.read().rstrip("\x1a"), _Loader)
+
+
+@contextmanager
+def naming_yaml_faults(path: Path) -> Iterator[None]:
+    name = path.name
+    if path.stat().st_size > limits.YAML:
         raise PamlError(f"{name}: a YAML file may have at most {limits.YAML:,} bytes.")
     try:
-        return yaml.load(text.read().rstrip("\x1a"), _Loader)
+        yield
+    except PamlError:
+        raise
     except RecursionError:
         raise PamlError(f"{name}: {limits.TOO_DEEP}. Mend the file.") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:

@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +22,7 @@ from ...core.provenance import CUSTOM
 from ...data import Corpus, ReadOptions, load_corpus
 from ...data.held_out import choose_test_split, result_fields, short_names
 from ...data.masks import Rle
+from ..named_classes import plain_name
 from ..results import DetectionResult
 
 MAX_CLASSES = 2000
@@ -116,6 +117,7 @@ def load_detection_truth(
 class Detections:
     """threshold: the score at which F1, precision and recall are measured, if they are.
     masked: those of `found` that have masks, where masks are scored.
+    class_thresholds: by name, those that stand in for `threshold`.
     """
 
     truth: DetectionTruth
@@ -123,6 +125,7 @@ class Detections:
     is_training_data: bool = False
     threshold: float | None = None
     masked: Sequence[Found] | None = None
+    class_thresholds: Mapping[str, float] = field(default_factory=dict)
 
     @cached_property
     def result(self) -> DetectionResult:
@@ -131,14 +134,17 @@ class Detections:
         if self.masked is not None:
             scorers["mask_"] = self._scored(self.masked, "segm")
         counts = Counter(name for _, name, _ in truth.boxes)
+        least = [self.class_thresholds.get(name, self.threshold) for name in truth.classes]
         return DetectionResult(
             **result_fields(corpus, truth.describe(), self.is_training_data),
             count=len(truth.boxes),
             photos=len(truth.photos),
             **_metrics(scorers, slice(None)),
-            **({} if self.threshold is None else _at_threshold(scorers[""], self.threshold)),
+            **({} if self.threshold is None else _at_thresholds(scorers[""], least)),
+            threshold=self.threshold,
             per_class={
                 name: {**_metrics(scorers, place), "count": counts[name]}
+                | ({} if least[place] == self.threshold else {"threshold": least[place]})
                 for place, name in enumerate(truth.classes)
             },
             data_digest=value_digest([[names[path], *rest] for path, *rest in truth.boxes]),
@@ -203,18 +209,14 @@ def _metrics(scorers: dict[str, COCOeval], classes: int | slice) -> dict[str, An
     return {name: round(100 * float(mean), 2) for name, mean in means.items()}
 
 
-def _at_threshold(scorer: COCOeval, threshold: float) -> dict[str, Any]:
+def _at_thresholds(scorer: COCOeval, thresholds: Sequence[Any]) -> dict[str, Any]:
     """Over all classes together, at an IoU of 0.5."""
     hits = kept = targets = 0
     for each in filter(None, scorer.evalImgs):
-        counts = (np.array(each["dtScores"]) >= threshold) & ~each["dtIgnore"][0].astype(bool)
+        reaches = np.array(each["dtScores"]) >= thresholds[each["category_id"]]
+        counts = reaches & ~each["dtIgnore"][0].astype(bool)
         hits += int((counts & (each["dtMatches"][0] > 0)).sum())
         kept += int(counts.sum())
         targets += int((each["gtIgnore"] == 0).sum())
     totals = {"f1": (kept + targets) / 2, "precision": kept, "recall": targets}
-    percents = {name: round(100 * hits / (total or 1), 2) for name, total in totals.items()}
-    return percents | {"threshold": threshold}
-
-
-def plain_name(phrase: str) -> str:
-    return " ".join(phrase.lower().split())
+    return {name: round(100 * hits / (total or 1), 2) for name, total in totals.items()}

@@ -15,9 +15,12 @@ from ...core.provenance import CUSTOM
 from ...core.ranks import Ranks
 from ...core.results import Result
 from ...data import Corpus, load_corpus
+from ...data.corpus import count_shared_photos
 from ...data.held_out import check_for_training_data, choose_test_split
 from ...processing.photos import load_photo
+from ...processing.phrases import quote
 from ..grounder import Grounder
+from ..named_classes import plain_name
 from ..phrase_checks import check_phrases
 from ..results import RESULT_TYPES
 from .detection import (
@@ -43,8 +46,10 @@ Answer = tuple[str, str, Box, float]  # path, phrase, box and score
 def evaluate(job: EvaluationJob) -> Evaluation:
     if job.regions:
         raise PamlError("--regions is for a captioner. Name one with --model.")
-    looks = job.precision, job.size, job.tiles, job.mask_model, job.mask_size
-    make_evaluator = partial(Evaluator, job.model, job.batch_size, job.ranks, job.journal, *looks)
+
+    def make_evaluator() -> Evaluator:
+        return Evaluator(job.model, job.batch_size, job.ranks, job.journal, job.load_grounder())
+
     if job.all_instances:
         if job.misses or job.predictions:
             raise PamlError("--misses and --predictions are for one box a phrase. Leave out --all.")
@@ -81,22 +86,16 @@ class Evaluator(Runner):
         batch_size: int,
         ranks: Ranks,
         journal: Journal,
-        precision: str = "fp32",
-        size: int | None = None,
-        tiles: bool | None = None,
-        mask_model: str | None = None,
-        mask_size: int | None = None,
+        grounder: Grounder,
     ) -> None:
         super().__init__(model, batch_size, ranks, journal)
-        looks = precision, size, tiles, mask_model, mask_size
-        self.grounder = grounder = Grounder.load(model, ranks.device, *looks)
-        self.is_resized = grounder.is_resized
+        self.grounder, self.is_resized = grounder, grounder.is_resized
         self.digest, settings = grounder.identify()
-        self.settings = settings, grounder.device, grounder.precision
+        self.settings = settings, grounder.device, grounder.precision, grounder.named.classes
 
     def evaluate(self, targets: Targets) -> BoxAnswers:
         """Every process must call this, and each gets the whole evaluation."""
-        is_training_data = check_for_training_data(self.training, targets.corpus)
+        is_training_data = self._has_seen(targets.corpus)
         self._check_phrases(targets.phrases, targets.sources)
         count, device = self.ranks.count, self.grounder.device
         shared = f", shared among {count} processes" if count > 1 else ""
@@ -111,25 +110,27 @@ class Evaluator(Runner):
     def detect(self, truth: DetectionTruth, with_masks: bool = False) -> Detections:
         """Look for every class in every photo. Every process must call this."""
         threshold = self.grounder.choose_threshold(None, all_instances=True)
-        is_training_data = check_for_training_data(self.training, truth.corpus)
+        is_training_data = self._has_seen(truth.corpus)
         mask_digest = with_masks and self.grounder.segmenter.digest  # it loads before the work
         boxed = Targets.of(truth.corpus)
         self._check_phrases(boxed.phrases, boxed.sources)
+        self._warn_of_other_classes(truth)
+        own = self.grounder.thresholds(truth.classes, None, all_instances=True)
         counts = plural(len(truth.classes), "class", "es"), plural(len(truth.photos), "photo")
         logger.info("Detecting %s in %s on %s", *counts, self.grounder.device)
         photos = [(path, truth.classes, "all") for path in truth.photos]
         found = self.answer_all(photos, partial(self._answer, all_instances=True))
+        detections = Detections(truth, found, is_training_data, threshold, class_thresholds=own)
         if not with_masks:
-            return Detections(truth, found, is_training_data, threshold)
+            return detections
         logger.info("Segmenting the best %d boxes of each photo", MAX_DETECTIONS)
         best = [(path, rows, mask_digest) for path, rows in best_of_each_photo(found).items()]
-        masked = self.answer_all(best, self._segment)
-        return Detections(truth, found, is_training_data, threshold, masked)
+        return replace(detections, masked=self.answer_all(best, self._segment))
 
     def find_sets(self, corpus: Corpus) -> SetAnswers:
         """Every instance of each phrase in its own photo. Every process must call this."""
         threshold = self.grounder.choose_threshold(None, all_instances=True)
-        is_training_data = check_for_training_data(self.training, corpus)
+        is_training_data = self._has_seen(corpus)
         self._check_phrases(corpus.column("phrase"), corpus.column("source"))
         targets = target_sets(corpus)
         logger.info("Grounding %s on %s", plural(len(targets), "phrase"), self.grounder.device)
@@ -145,12 +146,39 @@ class Evaluator(Runner):
         if self.is_users_folder and self.grounder.precision in ("bf16", "fp16"):
             logger.warning("not stored with the model, whose own precision is fp32")
             return
+        if self.is_users_folder and self._is_adapted:
+            logger.warning("not stored with the model, since --examples or --classes changed it")
+            return
         if self.grounder.tiles is not None:
             result = _marked(result, "with tiles" if self.grounder.tiles else "without tiles")
         if getattr(result, "mask_ap", None) is not None:
             segmenter = self.grounder.segmenter
             result = _marked(result, f"with masks from {segmenter.name} at {segmenter.size} pixels")
         super().store(result)
+
+    @property
+    def _is_adapted(self) -> bool:
+        return bool(self.grounder.examples or self.grounder.named.classes)
+
+    def _has_seen(self, corpus: Corpus) -> bool:
+        """Warn of photos that the model learnt from. Return whether they are certainly all."""
+        was_trained, photos = check_for_training_data(self.training, corpus), corpus.photos
+        examples = self.grounder.examples
+        if shared := count_shared_photos(examples.photos, photos) if examples else 0:
+            logger.warning(
+                "%s of the %s of %s are among the examples, so the accuracy is too high.",
+                *(f"{shared:,}", plural(len(photos), "photo"), corpus.title),
+            )
+        return was_trained or shared == len(photos)
+
+    def _warn_of_other_classes(self, truth: DetectionTruth) -> None:
+        known = set(map(plain_name, self.grounder.classes))
+        others = [name for name in truth.classes if plain_name(name) not in known]
+        if others and self._is_adapted:
+            logger.warning(
+                "%s of %s, such as %s: with no example or prompt, and sought by name alone",
+                *(plural(len(others), "class", "es"), truth.corpus.title, quote(others[0])),
+            )
 
     def _segment(self, batch: Batch) -> list[Found]:
         masked: list[Found] = []

@@ -15,8 +15,8 @@ from ...core.files import write_json_lines
 from ...core.provenance import CUSTOM
 from ...data import Corpus
 from ...data.held_out import result_fields, short_names
+from ..named_classes import plain_name
 from ..results import SetResult
-from .detection import plain_name
 from .overlap import HIT, match_instances
 from .protocols import CORPORA
 from .scoring import Box
