@@ -222,10 +222,8 @@ def add_read_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check_read_arguments(args: argparse.Namespace) -> None:
-    if (
-        not ("data" in args or args.examples or args.classes)
-        and read_options(args) != ReadOptions()
-    ):
+    reads = "data" in args or args.examples or args.classes
+    if not reads and read_options(args) != ReadOptions():
         raise PamlError("the flags for reading annotations are for examples. Add --examples.")
 
 

@@ -25,7 +25,8 @@ from .arguments import (
 )
 
 if TYPE_CHECKING:
-    from ..apps.label.labeller import Labeller, ShotsOf, Summary
+    from ..apps.label.labeller import Labeller, ShotsOf
+    from ..apps.label.summary import Summary
     from ..apps.track.queries import Query
 
 BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "coco"}

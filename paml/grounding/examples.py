@@ -1,6 +1,7 @@
 """Read `--examples`: annotated photos, or a folder with a subfolder of crops for each class."""
 
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -50,8 +51,8 @@ def read_examples(
     data: str | Path, options: ReadOptions = DEFAULTS, shares_images: bool = False
 ) -> Examples:
     """shares_images: `options.images` is for other data, and for these if they have no photos."""
-    if not str(data).strip():
-        raise PamlError("--examples is empty. Name a file, a folder or a Hub dataset.")
+    if not (isinstance(data, str | os.PathLike) and str(data).strip()):
+        raise PamlError(f"examples are a file, a folder or a Hub dataset, not {data!r:.40}")
     if crops := find_crops(folder := Path(data).expanduser()):
         return _from_crops(folder.resolve().name, crops)
     if shares_images and options.images:

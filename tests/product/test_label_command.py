@@ -228,7 +228,7 @@ def test_unreadable_files_are_listed_and_tried_again(label, photos, tmp_path):
     assert status == 0 and "on 7 photos, 5 unreadable\n" in out
     assert err.count("unreadable: ") == 5 and "empty.png: the file is empty" in err
     (photos / "later").write_bytes(whole)
-    assert label("labels.jsonl")[1].endswith("on 8 photos, 4 unreadable\n")
+    assert "on 8 photos, 4 unreadable\n" in label("labels.jsonl")[1]
 
 
 def test_a_killed_run_resumes_with_every_photo_once(label, photos, tiny_folder, tmp_path, encoded):

@@ -137,9 +137,8 @@ class VideoLabeller:
 
     def _frames(self, clip: Clip, done: Mapping[str, Done], labels: Labels) -> Iterator[FrameRows]:
         """Each frame that can be decoded, with the rows to write for it."""
-        kept = (
-            replace(labels, thresholds=dict.fromkeys(labels.phrases, 0)) if self.queries else labels
-        )
+        with_weak = replace(labels, thresholds=dict.fromkeys(labels.phrases, 0))
+        kept = with_weak if self.queries else labels
 
         def read(number: int, time: float) -> FrameRows:
             if number % self.every:
