@@ -68,6 +68,21 @@ class ClassHead(Calibrated):
             return logits, apply_deltas(boxes, self.gains["class_box"] * shared[..., 1:])
 
     @torch.no_grad()
+    def change_terms(self, changes: dict[str, float], share: Tensor) -> None:
+        """Give the terms their first weights, plus that share of the changes."""
+        weights = self.feature_weights.new_tensor([changes.get(name, 0) for name in TERMS])
+        self.feature_weights.copy_(share * weights / self.gains["class_weights"])
+
+    @torch.no_grad()
+    def set_classes(self, rows: list[int], names: Tensor, queries: Tensor) -> None:
+        """Give those classes the queries of `names` at their first weights, and `queries` too."""
+        first = self.feature_weights.new_tensor([self.start[name] for name in TERMS[:2]])
+        learnt = self.gains["class_weights"] * self.feature_weights[:2]
+        self.queries[rows] = names * (first / (first + learnt))[:, None]
+        scale = self.gains["class_features"] * self.scale.split(self.widths)[1]
+        self.class_weights[rows] = queries / scale
+
+    @torch.no_grad()
     def standardise_once(self, tokens: PhotoFeatures) -> None:
         """Take the mean and spread from these tokens, unless weights depend on earlier ones."""
         if self.scale.any():

@@ -127,3 +127,7 @@ class Calibrated(nn.Module):
     def probability(self, logits: Tensor) -> Tensor:
         scale, shift = self.calibration.float()
         return (scale * logits.detach() + shift).sigmoid()
+
+    def logit_of(self, probability: float) -> Tensor:
+        scale, shift = self.calibration.float()
+        return (scale.new_tensor(probability).logit(1e-6) - shift) / scale

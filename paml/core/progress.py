@@ -9,10 +9,12 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 
 
-def progress(items: Iterable[Item], description: str, unit: str) -> Iterable[Item]:
+def progress(
+    items: Iterable[Item], description: str, unit: str, total: int | None = None
+) -> Iterable[Item]:
     wanted = logging.getLogger(__name__).isEnabledFor(logging.INFO)
     disable = None if wanted else True  # None: shown only on a terminal
-    return tqdm(items, description, unit=f" {unit}", delay=2, leave=False, disable=disable)
+    return tqdm(items, description, total, unit=f" {unit}", delay=2, leave=False, disable=disable)
 
 
 def plural(count: int, noun: str, ending: str = "s") -> str:

@@ -17,7 +17,7 @@ from ..data.crop_folders import find_crops
 from ..data.loading import NoPhotosError
 from ..data.options import DEFAULTS
 from ..processing.phrases import quote
-from .example_fit import Example
+from .example_views import Example
 from .named_classes import plain_name
 
 logger = logging.getLogger(__name__)
