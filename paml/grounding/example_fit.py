@@ -49,7 +49,8 @@ def with_examples(
         )
     classes = list(dict.fromkeys([*(start.config.classes or ()), *names]))
     model, fit = with_classes(start, processor, classes).to(start.device), processor.image_processor
-    assert isinstance(encoder := model.encoder, ClassEncoder)
+    encoder = model.encoder
+    assert isinstance(encoder, ClassEncoder)
     support, num_views = find_support(encoder, fit, choose_examples(examples), names)
     head, tokens = encoder.class_head, encoder.unpack(support.photo_features)
     rows = [classes.index(name) for name in names]

@@ -49,7 +49,7 @@ def find_support(
 def mark_tokens(
     encoder: CandidateEncoder, features: Tensor, view: View, names: list[str]
 ) -> Support:
-    """Of the tokens whose boxes fit an example's, its own is the one that is most like an object."""
+    """Of the tokens whose boxes fit an example's, its own is the one most like an object."""
     tokens = encoder.unpack(features)
     boxes_xyxy = F.pad(features.new_tensor(view.boxes_xyxy), (0, 0, 0, 1))  # a view may have none
     classes = features.new_tensor([[own == name for name in names] for own in [*view.names, None]])

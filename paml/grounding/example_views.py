@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from ..core.batching import batched
-from ..core.example import example_photo
 from ..processing.photos import load_photo
 
 logger = logging.getLogger(__name__)
@@ -77,7 +76,7 @@ def views_of(examples: Sequence[Example]) -> Iterator[View]:
 def count_views(examples: Sequence[Example]) -> int:
     are_crops = [[box is None for _, box in example.boxes] for example in examples]
     crops = sum(map(sum, are_crops))
-    return sum(not (own and all(own)) for own in are_crops) + crops + -(-crops // 4) + bool(crops)
+    return sum(not (own and all(own)) for own in are_crops) + crops + -(-crops // 4)
 
 
 def _area(x0: float, y0: float, x1: float, y1: float) -> float:
@@ -90,8 +89,6 @@ def _views_of_crops(crops: list[tuple[str, Image.Image]]) -> Iterator[View]:
         yield _sheet([crop], 1, ALONE_FILL, np.inf)._replace(is_small=True)
     for some in batched(crops, 4):
         yield _sheet(some, 2, SHEET_FILL, SHEET_ZOOM)
-    if crops:  # they have no surroundings to show what they are not
-        yield View(load_photo(example_photo()), [], np.zeros((0, 4), np.float32))
 
 
 def _sheet(crops: list[tuple[str, Image.Image]], columns: int, fill: float, zoom: float) -> View:
