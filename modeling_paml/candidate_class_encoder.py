@@ -9,7 +9,14 @@ from .attention import per_phrase
 from .boxes import TINY
 from .candidate_class_head import ClassHead
 from .candidate_decoder import Choices, Instances
-from .candidate_encoder import PADDING_LOGIT, CandidateEncoder, CandidatePhotos, Candidates, take
+from .candidate_encoder import (
+    PADDING_LOGIT,
+    CandidateEncoder,
+    CandidatePhotos,
+    Candidates,
+    Estimate,
+    take,
+)
 from .candidate_lexicon import ClassNames
 from .candidate_role_encoder import RoleEncoder
 from .configuration_paml import CandidateConfig
@@ -49,15 +56,14 @@ class ClassEncoder(CandidateEncoder):
         attention_mask: Tensor,
         photo_index: Tensor,
     ) -> Candidates:
-        assert photos.class_logits is not None and photos.class_boxes is not None
+        assert photos.class_boxes is not None
         widths = self.num_classes, 1, 1, *self.widths
         classes, bare, named, words, queries = phrase_features.split(widths, -1)
         is_bare, is_taught = bare[:, 0] > 0, classes[:, 0].amax(-1, keepdim=True) > 0
         share = torch.where(is_bare, 1.0, self.config.class_share) * is_taught  # (phrases, 1)
 
         with torch.autocast(words.device.type, enabled=False):
-            taught = per_phrase(photos.class_logits, photo_index)
-            taught = torch.where(classes[:, :1] > 0, taught, PADDING_LOGIT).amax(-1)
+            taught = self.match_classes(photos, classes, photo_index)
             logits = self.blend(self.match(photos, queries, photo_index), taught, share)
             bonus = per_phrase(self.prominence(photos), photo_index) * ~is_bare
             tokens = self.select(logits, bonus)
@@ -74,6 +80,23 @@ class ClassEncoder(CandidateEncoder):
                 class_scores=torch.where(is_taught, self.class_head.probability(taught), -1.0),
             )
         return self.describe(own, words, queries, attention_mask)._replace(is_class_name=is_bare)
+
+    def estimate(
+        self, photos: CandidatePhotos, phrase_features: Tensor, mask: Tensor, photo_index: Tensor
+    ) -> Estimate:
+        found = super().estimate(photos, phrase_features, mask, photo_index)
+        classes = phrase_features[..., : self.num_classes]
+        scores = self.class_head.probability(self.match_classes(photos, classes, photo_index))
+        is_taught = classes[:, 0].amax(-1, keepdim=True) > 0
+        return found._replace(class_scores=torch.where(is_taught, scores, -1.0))
+
+    def match_classes(
+        self, photos: CandidatePhotos, classes: Tensor, photo_index: Tensor
+    ) -> Tensor:
+        """Each phrase's best logit among its classes, (phrases, tokens)."""
+        assert photos.class_logits is not None
+        logits = per_phrase(photos.class_logits, photo_index)
+        return torch.where(classes[:, :1] > 0, logits, PADDING_LOGIT).amax(-1)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
         return logits + share * (class_logits - self.config.class_logit_offset - logits)

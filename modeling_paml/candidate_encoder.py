@@ -79,6 +79,14 @@ class Candidates(NamedTuple):
     is_class_name: Tensor | None = None  # and says nothing else
 
 
+class Estimate(NamedTuple):
+    """What is known of a photo's tokens before the head runs, as `Candidates` has it."""
+
+    teacher_score: Tensor
+    is_name: Tensor
+    class_scores: Tensor | None = None
+
+
 class CandidateEncoder(nn.Module):
     """`vision_backbone` is the whole detector. Its text tower knows what things look like but not
     "left" or "behind", so `text_backbone` reads the words too.
@@ -191,6 +199,16 @@ class CandidateEncoder(nn.Module):
             tokens = self.select(logits, per_phrase(self.prominence(photos), photo_index))
             selection = self.gather(photos, tokens, words, queries, photo_index)
         return self.describe(selection, words, queries, attention_mask)
+
+    def estimate(
+        self, photos: CandidatePhotos, phrase_features: Tensor, mask: Tensor, photo_index: Tensor
+    ) -> Estimate:
+        queries = phrase_features[..., -self.widths[1] :]
+        last = self.last(queries.mT, mask)[:, None]
+        logits, prompted = (self.match(photos, each, photo_index) for each in (queries, last))
+        objectness, boxes = (per_phrase(each, photo_index) for each in photos[3:5])
+        scores = self.teach(logits, prompted, objectness, boxes)[1]
+        return Estimate(scores, torch.zeros_like(scores[:, :1], dtype=torch.bool))
 
     def match(self, photos: CandidatePhotos, queries: Tensor, photo_index: Tensor) -> Tensor:
         """Each phrase's logits on its photo, (phrases, tokens)."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from .candidate_class_encoder import ClassEncoder, RoleClassEncoder, prefer_classes
 from .candidate_decoder import CandidateDecoder, CandidateScorer, answer
 from .candidate_discriminative import CandidateDiscriminativeEncoder
-from .candidate_encoder import CandidateEncoder, CandidatePhotos
+from .candidate_encoder import CandidateEncoder, CandidatePhotos, take
 from .candidate_losses import candidate_loss
 from .candidate_role_encoder import RoleEncoder
 from .configuration_paml import CandidateConfig
@@ -57,6 +57,24 @@ class CandidateModel(PamlModel):
         self.decoder = CandidateDecoder(config)
         self.scorer = CandidateScorer(config)
         self.post_init()
+
+    def estimate(
+        self, photos: CandidatePhotos, phrase_features: Tensor, mask: Tensor, photo_index: Tensor
+    ) -> dict[str, Tensor]:
+        """The subject's best boxes by the teacher or the class head alone, the best first.
+
+        `is_name` is 1 where the phrase says no more, and so the head changes its scores little.
+        """
+        found = self.encoder.estimate(photos, phrase_features, mask, photo_index)
+        scores = self.scorer.probability(found.teacher_score)
+        if found.class_scores is not None:
+            scores = torch.where(found.class_scores < 0, scores, found.class_scores)
+        scores, tokens = scores.topk(min(self.config.num_candidates, scores.shape[1]))
+        return {
+            "candidate_boxes": take(photos.boxes_cxcywh, tokens, photo_index),
+            "candidate_scores": scores,
+            "is_name": found.is_name[:, 0].float(),
+        }
 
     def ground(
         self,

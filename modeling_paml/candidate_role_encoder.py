@@ -11,7 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .candidate_attributes import AttributeMatch, attribute_fit
-from .candidate_encoder import CandidateEncoder, CandidatePhotos, Candidates, Selection, take
+from .candidate_encoder import (
+    CandidateEncoder,
+    CandidatePhotos,
+    Candidates,
+    Estimate,
+    Selection,
+    take,
+)
 from .candidate_landmarks import LandmarkAttention, Landmarks
 from .candidate_ranks import InstanceRanks
 from .candidate_roles import PARSE_WIDTHS, PLURAL, KindEncoder, Parse, RoleTagger, find_spans, parse
@@ -98,6 +105,13 @@ class RoleEncoder(CandidateEncoder):
         queries = torch.where(parsed.heads.any(-1, keepdim=True), at_heads, queries)
         return torch.cat([part.to(words.dtype) for part in (words, *parsed, queries)], -1)
 
+    def estimate(
+        self, photos: CandidatePhotos, phrase_features: Tensor, mask: Tensor, photo_index: Tensor
+    ) -> Estimate:
+        found = super().estimate(photos, phrase_features, mask, photo_index)
+        _, parsed = self._split(phrase_features[..., : -self.widths[1]])
+        return found._replace(is_name=parsed.is_name)
+
     def gather(
         self,
         photos: CandidatePhotos,
@@ -140,17 +154,16 @@ class RoleEncoder(CandidateEncoder):
         image, read = plain + self.whole_projection(features), mask * parsed.is_read[..., 0]
         candidates = self.fuse(selection, image, words, read, prompted)
 
-        is_plain = parsed.selects.amax(1) == 0
         with torch.no_grad():
             kinds = self.kinds(self.centred(queries[:, 0]).to(words.dtype), parsed.hashes)
         candidates = candidates._replace(
             priors=self.attribute_priors(fit.to(plain.dtype)).float(),
             is_plural=parsed.is_plural.amax(1) > 0,
-            is_plain=is_plain,
-            is_name=is_plain & (parsed.attributes[..., :1].amax(1) == 0),
+            is_plain=parsed.is_plain,
+            is_name=parsed.is_name,
             kinds=kinds,
         )
-        if self.training or torch.compiler.is_compiling() or not is_plain.all():
+        if self.training or torch.compiler.is_compiling() or not parsed.is_plain.all():
             return self.choose(candidates, plain, selection.landmarks, parsed)
         return candidates
 

@@ -41,6 +41,14 @@ class Parse(NamedTuple):
     def unpack(cls, columns: Tensor) -> "Parse":
         return cls(*columns.split(PARSE_WIDTHS, -1))
 
+    @property
+    def is_plain(self) -> Tensor:
+        return self.selects.amax(1) == 0
+
+    @property
+    def is_name(self) -> Tensor:
+        return self.is_plain & (self.attributes[..., :1].amax(1) == 0)
+
 
 class RoleTagger(nn.Module):
     """Each token reads its two neighbours, and counts of what came before it. Untrained, it takes

@@ -1,6 +1,6 @@
 """`ResizeAndPad` as a transformers image processor, with tensors at both ends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -92,8 +92,8 @@ class PamlImageProcessor(ResizeAndPad, BaseImageProcessor):
         return results
 
 
-def by_photo(outputs: Any, num_photos: int) -> list[Prediction]:
-    given = (name for name in OUTPUTS if outputs.get(name) is not None)
+def by_photo(outputs: Any, num_photos: int, names: Iterable[str] = OUTPUTS) -> list[Prediction]:
+    given = (name for name in names if outputs.get(name) is not None)
     arrays = {name: outputs[name].detach().cpu().float().numpy() for name in given}
     if (photo_index := outputs.get("photo_index")) is None:
         photo_index = torch.arange(len(arrays["scores"])) % num_photos

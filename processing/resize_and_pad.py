@@ -24,12 +24,15 @@ class ResizeAndPad:
     threshold: the default threshold for a phrase's best box. With None, every phrase gets one.
     instance_threshold: the default threshold for every instance, where the model can give them.
     tiles: whether the model was trained with tiles, and so gets them by default.
+    skip_margin: how far the head may raise a name's logit from under the threshold, where that is
+        known. Of many names, those that lie further under it are skipped.
     """
 
     image_sizes: list[int] | None = None
     threshold: float | None = None
     instance_threshold: float | None = None
     tiles: bool | None = None
+    skip_margin: float | None = None
 
     def __init__(
         self, image_size: int, do_pad: bool, image_mean: Sequence[float], image_std: Sequence[float]

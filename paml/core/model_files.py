@@ -24,6 +24,7 @@ PROCESSOR_TYPES = {
     "image_std": tuple[Positive, Positive, Positive],
     "threshold": Probability | None,
     "instance_threshold": Probability | None,
+    "skip_margin": Positive | None,
     "tiles": bool | None,
     "do_pad": bool,
     "add_separator": bool,

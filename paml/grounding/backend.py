@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from ..processing.resize_and_pad import ResizeAndPad
 from ..processing.suppression import Prediction
 
+Features = Any  # of some photos, in a backend's own form
+
 
 class Backend(Protocol):
     """A backend that has no PyTorch `model` and `processor` refuses to give them, and says why."""
@@ -24,13 +26,15 @@ class Backend(Protocol):
     def resize(self, size: int | None) -> None:
         """Take inputs of this size from now on, or with None of the model's own."""
 
-    def encode(self, photos: list[Any]) -> Any:
-        """Return the photos' features, in whatever form `ground` takes them."""
+    def encode(self, photos: list[Any]) -> Features: ...
 
     def ground(
-        self, features: Any, phrases: list[list[str]], threshold: float = 0, **outputs_wanted: bool
+        self, features: Features, phrases: list[list[str]], **outputs_wanted: bool
     ) -> tuple[list[Prediction], Any]:
         """Return each photo's outputs, and the model's whole output if it gives more."""
+
+    def estimate(self, features: Features, phrases: list[list[str]]) -> list[Prediction]:
+        """Each photo's share of `CandidateModel.estimate`, which costs a hundredth of the head."""
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]: ...
 

@@ -28,6 +28,7 @@ from . import PRECISIONS
 from .backend import Backend
 from .named_classes import NamedClasses
 from .onnx.format import is_onnx
+from .screening import ground_likely
 
 if TYPE_CHECKING:
     from ..segmentation.segmenter import Embeddings, Segmenter
@@ -353,8 +354,11 @@ class Grounder:
         pairs = list(zip(photos, phrases, strict=True))
         asked = [self.named.prompts(group) for photo, group in pairs for _ in photo.crops.windows]
         least = self.thresholds(chain(*phrases), *wanted)
-        ground = partial(self.backend.ground, threshold=min(least.values(), default=0))
-        predictions, outputs = ground(photos[0].features, asked, **outputs_wanted)
+        # Tiles are merged by their weaker boxes too.
+        floor = min(least.values(), default=0) * (len(asked) == len(photos))
+        predictions, outputs = ground_likely(
+            self.backend, photos[0].features, asked, floor, **outputs_wanted
+        )
         if not all(np.isfinite(array).all() for each in predictions for array in each.values()):
             raise PamlError(f"{self.name}: its output is not numbers, so it is damaged")
         left, found = iter(predictions), []

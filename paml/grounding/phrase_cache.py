@@ -1,7 +1,7 @@
 """A phrase is encoded once for all photos, as a photo is for all phrases."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 MOST_PHRASES = 2048  # of five words each, they take 50 MB
@@ -18,7 +18,7 @@ class PhraseCache(Generic[Features]):
         self.kept: OrderedDict[Tokens, Features] = OrderedDict()
 
     def recall(
-        self, phrases: Iterable[Sequence[int]], embed: Callable[[list[Tokens]], Iterable[Features]]
+        self, phrases: Iterable[Iterable[int]], embed: Callable[[list[Tokens]], Iterable[Features]]
     ) -> list[Features]:
         """`embed` gets each new phrase once, the shortest first."""
         asked = list(map(tuple, phrases))

@@ -38,6 +38,7 @@ class Preset:
 
 
 FIRST_THRESHOLD = 0.1  # for instances, until training chooses one
+SKIP_MARGIN = 0.75  # after base's recipe, none of 1,148 found names had risen further
 
 PRESETS = {
     "paper": Preset(
@@ -130,6 +131,7 @@ def new_model(
             add_role_tables(model.encoder, tokenizer)
         image_processor.image_sizes = model.encoder.sizes.image_sizes
         image_processor.instance_threshold = FIRST_THRESHOLD
+        image_processor.skip_margin = SKIP_MARGIN
     return model, PamlProcessor(image_processor, tokenizer)
 
 

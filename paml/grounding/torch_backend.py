@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +60,26 @@ class TorchBackend:
 
     @torch.inference_mode()
     def ground(
-        self, features: Any, phrases: list[list[str]], threshold: float = 0, **outputs_wanted: bool
+        self, features: Any, phrases: list[list[str]], **outputs_wanted: bool
     ) -> tuple[list[Prediction], Any]:
-        inputs = BatchFeature(self.processor.encode_phrases(phrases))
-        rows = zip(inputs["input_ids"], inputs["attention_mask"], strict=True)
-        tokens = [ids[mask.bool()].tolist() for ids, mask in rows]
-        inputs = inputs.to(self.model.device)
         with self._autocast():
-            words = pad_sequence(self.phrases.recall(tokens, self._embed), batch_first=True)
-            outputs = self.model(
-                **inputs, phrase_features=words, encoded_photos=features, **outputs_wanted
-            )
+            outputs = self.model(**self._read(phrases), encoded_photos=features, **outputs_wanted)
         return by_photo(outputs, len(phrases)), outputs
+
+    @torch.inference_mode()
+    def estimate(self, features: Any, phrases: list[list[str]]) -> list[Prediction]:
+        with self._autocast():
+            text = self._read(phrases)
+        words, mask, index = map(text.get, ("phrase_features", "attention_mask", "photo_index"))
+        found = self.model.estimate(features, words, mask, index)
+        return by_photo(found | {"photo_index": index}, len(phrases), found)
+
+    def _read(self, phrases: list[list[str]]) -> BatchFeature:
+        inputs = BatchFeature(self.processor.encode_phrases(phrases))
+        rows = map(compress, inputs["input_ids"].tolist(), inputs["attention_mask"].tolist())
+        words = self.phrases.recall(rows, self._embed)
+        inputs["phrase_features"] = pad_sequence(words, batch_first=True)
+        return inputs.to(self.model.device)
 
     def _embed(self, phrases: list[Tokens]) -> Iterator[Tensor]:
         for chunk in batched(map(list, phrases), PHRASES_AT_ONCE):

@@ -19,6 +19,7 @@ from ...processing.resize_and_pad import ResizeAndPad
 from ...processing.suppression import Prediction
 from ..phrase_cache import PhraseCache, Tokens
 from .format import (
+    ESTIMATE_GRAPH,
     PHOTO_GRAPH,
     PHRASE_GRAPH,
     TEXT_GRAPH,
@@ -49,6 +50,7 @@ class OnnxBackend:
         self.resize_and_pad.threshold = settings.threshold
         self.resize_and_pad.instance_threshold = settings.instance_threshold
         self.resize_and_pad.tiles = settings.tiles
+        self.resize_and_pad.skip_margin = settings.skip_margin
         self.resize_and_pad.image_sizes = settings.image_sizes
         self.tokenizer = _open(folder / TOKENIZER_FILE, Tokenizer.from_file)
         self.tokenizer.no_padding()
@@ -62,6 +64,8 @@ class OnnxBackend:
         self.graphs = {PHOTO_GRAPH: self.photo_graph, PHRASE_GRAPH: self.phrase_graph}
         if self.phrase_graph.get_inputs()[0].name == "phrase_features":
             self.graphs[TEXT_GRAPH] = _open(folder / TEXT_GRAPH, start_session)
+        if settings.skip_margin or (folder / ESTIMATE_GRAPH).exists():
+            self.graphs[ESTIMATE_GRAPH] = _open(folder / ESTIMATE_GRAPH, start_phrases)
         self.phrases: PhraseCache[np.ndarray] = PhraseCache()
         self._check_parts_match()
 
@@ -86,21 +90,26 @@ class OnnxBackend:
         return encoded
 
     def ground(
-        self, features: list[Features], phrases: list[list[str]], threshold: float = 0, **_: bool
+        self, features: list[Features], phrases: list[list[str]], **_: bool
     ) -> tuple[list[Prediction], None]:
-        rows = iter(self.tokenize([phrase for group in phrases for phrase in group]))
-        found = [
-            self._ground_photo(photo, [next(rows) for _ in group])
-            for photo, group in zip(features, phrases, strict=True)
-        ]
-        return found, None
+        return self._run(self.phrase_graph, features, phrases), None
 
-    def _ground_photo(self, photo: Features, rows: list[list[int]]) -> Prediction:
-        names = [output.name for output in self.phrase_graph.get_outputs()]
-        chunks = (text | photo for text in self._chunks(rows))
+    def estimate(self, features: list[Features], phrases: list[list[str]]) -> list[Prediction]:
+        if ESTIMATE_GRAPH not in self.graphs:
+            raise PamlError(f"{self.folder}: it has no {ESTIMATE_GRAPH}. Export the model again.")
+        return self._run(self.graphs[ESTIMATE_GRAPH], features, phrases)
+
+    def _run(
+        self, graph: Any, features: list[Features], phrases: list[list[str]]
+    ) -> list[Prediction]:
+        names, found = [output.name for output in graph.get_outputs()], []
+        rows = iter(self.tokenize([phrase for group in phrases for phrase in group]))
         with ThreadPoolExecutor(self.workers) as pool:
-            outputs = list(pool.map(partial(self.phrase_graph.run, names), chunks))
-        return dict(zip(names, map(np.concatenate, zip(*outputs, strict=True)), strict=True))
+            for photo, group in zip(features, phrases, strict=True):
+                chunks = (text | photo for text in self._chunks([next(rows) for _ in group]))
+                columns = zip(*pool.map(partial(graph.run, names), chunks), strict=True)
+                found.append(dict(zip(names, map(np.concatenate, columns), strict=True)))
+        return found
 
     def _chunks(self, rows: list[list[int]]) -> Iterator[Features]:
         """The phrase graph's text inputs."""

@@ -6,7 +6,13 @@ from pathlib import Path
 from ...core.downloads import BASE
 from ...core.files import remove
 from ...core.locks import locked
-from .format import PHOTO_GRAPH, PHRASE_GRAPH, SETTINGS_FILE, TEXT_GRAPH, TOKENIZER_FILE
+from .format import (
+    PHOTO_GRAPH,
+    PHRASE_GRAPH,
+    SETTINGS_FILE,
+    TEXT_GRAPH,
+    TOKENIZER_FILE,
+)
 
 logger = logging.getLogger(__name__)
 

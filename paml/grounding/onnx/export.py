@@ -83,6 +83,7 @@ def _settings(processor: PamlProcessor, precision: str, config: Any, digest: str
         classes=config.classes,
         image_sizes=(fit.image_sizes or [fit.image_size]) if config.has_candidates else None,
         tiles=fit.tiles,
+        skip_margin=fit.skip_margin,
         weights_digest=digest,
         tokenizer_digest=tokenizer_digest(processor.tokenizer.backend_tokenizer),
     )

@@ -24,6 +24,7 @@ FORMAT_VERSION = 5
 SETTINGS_FILE = "onnx_config.json"
 PHOTO_GRAPH, PHRASE_GRAPH, TOKENIZER_FILE = "photos.onnx", "phrases.onnx", "tokenizer.json"
 TEXT_GRAPH = "text.onnx"  # with candidates; up to format 3, part of the phrase graph
+ESTIMATE_GRAPH = "estimates.onnx"  # with candidates, from format 5
 THREE = Meta(min_length=3, max_length=3)
 
 
@@ -34,6 +35,7 @@ class Settings:
     instance_threshold: the default for every instance, where the model can give them.
     image_sizes: all that the photo graph takes, where its size is not fixed.
     tiles: whether the model was trained with tiles.
+    skip_margin: as `ResizeAndPad` has it.
     weights_digest, tokenizer_digest: of what was exported, so that another model's file shows.
     """
 
@@ -50,6 +52,7 @@ class Settings:
     classes: list[str] | None = None
     image_sizes: list[PositiveInt] | None = None
     tiles: bool | None = None
+    skip_margin: Positive | None = None
     weights_digest: str | None = None
     tokenizer_digest: str | None = None
 

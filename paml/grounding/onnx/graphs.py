@@ -23,7 +23,7 @@ from ...core.errors import PamlError
 from ...core.example import example_photo
 from ...processing.processing_paml import PamlProcessor
 from ...processing.suppression import OUTPUTS
-from .format import PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH
+from .format import ESTIMATE_GRAPH, PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH
 from .operators import PlainOperators
 from .quantization import ALL, LARGE, quantize, smooth
 
@@ -82,6 +82,13 @@ class PhraseHalf(nn.Module):
         return {name: found[name] for name in OUTPUTS if name in found}
 
 
+class Estimates(PhraseHalf):
+    def forward(self, text: dict[str, Tensor], features: dict[str, Tensor]) -> dict[str, Tensor]:
+        words, mask = text["phrase_features"], text["attention_mask"]
+        photo = CandidatePhotos(**features)
+        return self.model.estimate(photo, words, mask, torch.zeros_like(mask[:, 0]))
+
+
 def _as_tensors(photos: CandidatePhotos | GridPhotos) -> dict[str, Tensor]:
     if isinstance(photos, CandidatePhotos):
         return {name: value for name, value in photos._asdict().items() if value is not None}
@@ -130,7 +137,7 @@ def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:
     encoded = PhotoHalf(model)(**pixels).items()  # copied, since a view's strides would be traced
     features = {name: two[:1].clone(memory_format=torch.contiguous_format) for name, two in encoded}
     photos, phrases = {0: Dim("photos")}, {0: Dim("phrases"), 1: Dim("tokens")}
-    parts, patches = {}, None
+    parts, patches, halves = {}, None, {PHRASE_GRAPH: PhraseHalf(model)}
     rounded = slice(LAYER, None)  # rounded, a grid's first layer spoils flat areas of a photo
 
     if model.config.has_candidates:
@@ -138,6 +145,7 @@ def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:
         photos, patches = photos | {2: side, 3: side}, {1: Dim.DYNAMIC}
         # The first two layers, and the heads after the last, would make most of the error.
         rounded = slice(2 * LAYER, len(model.encoder.detector.vision_layers()) * LAYER)
+        halves[ESTIMATE_GRAPH] = Estimates(model)
         ids, towers = text.pop("input_ids"), TextTowers(model)
         text = {"phrase_features": towers(ids), **text}
         # The word encoder runs first. It is small, and rounding changes it by a tenth.
@@ -150,9 +158,10 @@ def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:
 
     shapes = [photos] * len(pixels)
     parts[PHOTO_GRAPH] = Part(PhotoHalf(model), pixels, shapes, [*pixels], [*features], rounded)
-    half, both = PhraseHalf(model), [dict.fromkeys(text, phrases), dict.fromkeys(features, patches)]
+    both = [dict.fromkeys(text, phrases), dict.fromkeys(features, patches)]
     example = {"text": text, "features": features}
-    parts[PHRASE_GRAPH] = Part(half, example, both, [*text, *features], [*half(**example)])
+    for name, half in halves.items():
+        parts[name] = Part(half, example, both, [*text, *features], [*half(**example)])
     return parts
 
 

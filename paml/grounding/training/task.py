@@ -94,6 +94,7 @@ class Grounding(Task[GroundingRecipe]):
         else:
             model, self.processor = load_model(init)
             self.model = with_settings(model, settings, init, ADDABLE, bool(saved))
+            vars(self.processor.image_processor).pop("skip_margin", None)  # it may learn new names
         self.grid_size: int | None = None
         self.is_new = init is None and not saved
         instances = self.model.config.has_candidates
