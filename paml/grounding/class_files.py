@@ -50,8 +50,8 @@ def read_classes(source: ClassSource, encoding: str | None = None) -> list[Named
         raise PamlError(f"{source}: {cause}. --classes takes a YAML, JSON, TOML or text file.")
     reader, suffix = _Reader(path.name, has_lines=True), path.suffix.lower()
     with naming_yaml_faults(path):
-        if suffix in LIST_SUFFIXES and (names := _as_lines(listed_names(path, encoding))):
-            return reader.read(names)
+        if suffix in LIST_SUFFIXES and (lines := _as_lines(listed_names(path, encoding))):
+            return reader.read(lines)
         text = TextFile(path, encoding).read().rstrip("\x1a").lstrip("\ufeff").replace("\xa0", " ")
         if suffix != ".toml":
             return reader.read(yaml.compose(text.expandtabs(), yaml.BaseLoader))
@@ -66,7 +66,7 @@ def _as_lines(names: Mapping[int, str]) -> Node | None:
         return None
     marks: dict[int, Any] = {row: yaml.Mark("", 0, row, 0, None, 0) for row in names}
     lines = [ScalarNode("", name, marks[row], marks[row], '"') for row, name in names.items()]
-    return SequenceNode("", [line for line in lines if line.value], marks[0])
+    return SequenceNode("", [line for line in lines if line.value])
 
 
 def _as_node(value: Any) -> Node | None:
@@ -166,7 +166,7 @@ class _Reader:
         items, prompts = node.value if isinstance(node, SequenceNode) else [node], []
         for item in (item for item in items if not _is_empty(item)):
             text = self._text(item)
-            is_flag = item is node and not item.style and text.lower() in ("true", "false")
+            is_flag = item is node and text.lower() in ("true", "false")
             if is_flag or (NUMBER.fullmatch(text) and not text.isdecimal()):
                 raise self._fault(item, f"{quote(text)} is no prompt for {quote(name)}. {LAYOUT}")
             try:

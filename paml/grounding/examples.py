@@ -22,8 +22,6 @@ from .named_classes import plain_name
 
 logger = logging.getLogger(__name__)
 
-MAX_CLASSES = 2000
-
 
 @dataclass(frozen=True)
 class Examples:
@@ -72,9 +70,7 @@ def _from_crops(title: str, crops: dict[str, list[Path]]) -> Examples:
     items = [Example(path, [(name, None)], str(path)) for name in crops for path in crops[name]]
     counts = plural(len(items), "crop"), plural(len(crops), "class", "es")
     logger.info("%s", description := "{}: {} of {}".format(title, *counts))
-    return _checked(
-        title, Examples(items, TrainingData(CUSTOM, description, None, title, len(items)))
-    )
+    return Examples(items, TrainingData(CUSTOM, description, None, title, len(items)))
 
 
 def _from_corpus(corpus: Corpus) -> Examples:
@@ -88,14 +84,7 @@ def _from_corpus(corpus: Corpus) -> Examples:
         if plain_name(name) not in spellings:
             cause = f"{quote(name)} has no box on a photo that opens"
             raise PamlError(f"{corpus.title}: {cause}. Give it one, or remove its rows.")
-    items = [Example(Path(path), own, path) for path, own in boxes.items()]
-    data = TrainingData(corpus.key, corpus.describe(), corpus.terms, corpus.title, len(items))
-    return _checked(
-        corpus.title, Examples(items, data, [*corpus.files, *map(Path, corpus.empty_photos)])
-    )
-
-
-def _checked(title: str, examples: Examples) -> Examples:
-    if (count := len(examples.classes)) > MAX_CLASSES:
-        raise PamlError(f"{title}: it has {count:,} classes, and the limit is {MAX_CLASSES:,}.")
-    return examples
+    data = TrainingData(corpus.key, corpus.describe(), corpus.terms, corpus.title, len(boxes))
+    crowded = {row["image"] for row in corpus.background if row["box"]}
+    boxes |= {path: [] for path in corpus.empty_photos if path not in crowded}
+    return Examples([Example(Path(path), boxes[path], path) for path in boxes], data, corpus.files)

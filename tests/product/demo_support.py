@@ -173,6 +173,18 @@ def drop(page, selector, photo):
     return page.locator(selector).evaluate(script, base64.b64encode(png(photo)).decode())
 
 
+def drag(page, size, box_xyxy):
+    """From corner to corner, in the pixels of a photo of this size."""
+    page.locator("#marking").wait_for()
+    frame = picture(page).bounding_box()
+    scale = min(frame["width"] / size[0], frame["height"] / size[1])
+    left = frame["x"] + (frame["width"] - size[0] * scale) / 2
+    top = frame["y"] + (frame["height"] - size[1] * scale) / 2
+    for (x, y), act in (box_xyxy[:2], page.mouse.down), (box_xyxy[2:], page.mouse.up):
+        page.mouse.move(left + x * scale, top + y * scale)
+        act()
+
+
 class Held:
     """Holds up the page's requests to a route, as a slow network or a busy server would."""
 

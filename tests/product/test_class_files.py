@@ -61,6 +61,11 @@ def test_a_list_of_names_needs_no_prompts(tmp_path, name, content):
     assert read_classes(write(tmp_path / name, content)) == expected
 
 
+def test_an_empty_list_is_refused(tmp_path):
+    with pytest.raises(PamlError, match="names no class"):
+        read_classes(write(tmp_path / "classes.txt", ""))
+
+
 def test_python_may_give_what_a_file_holds():
     assert read_classes(AS_JSON) == CLASSES
     assert read_classes({"🐕": "a dog", "cat": 0.2}) == [

@@ -19,6 +19,7 @@ from demo_support import (
     ask,
     caption,
     download,
+    drag,
     drop,
     phrases,
     picture,
@@ -45,6 +46,7 @@ from paml.apps.demo.page import Page
 from paml.apps.drawing import colour_of, draw_found, format_found
 from paml.captioning.noun_phrases import noun_phrases
 from paml.core.example import PHRASES, example_photo
+from paml.grounding.examples import Example, Examples
 from paml.processing.photos import load_photo
 from support import ROOT, near, squares
 
@@ -363,6 +365,50 @@ def test_masks_are_for_the_best_boxes_of_a_crowd(ground, monkeypatch):
     )
 
 
+def test_examples_stay_with_their_visitor_and_outlast_the_photo(visit, ground, tmp_path):
+    (photo, boxes), (other, _) = squares(1, (600, 400)), squares(2, (600, 400))
+    photo.crop(next(iter(boxes.values()))).save(crop := tmp_path / "crop.png")
+    marker, giver, stranger = pages = visit(DESKTOP), visit(), visit()
+    for page in pages:
+        upload(page, photo)
+        expect(status(page)).to_have_value("Now type what to look for.")
+        threshold(page).fill("0.01")
+
+    def assert_finds(page, shown, example, box=None):
+        own = ground.with_examples(Examples([Example(example, [("example", box)])]))
+        expect(result(page)).to_have_value(lines(own(shown, threshold=0.01)))
+
+    press(marker, "Mark an example")
+    with marker.expect_request(lambda sent: '[[\\"' in (sent.post_data or "")) as request:
+        drag(marker, photo.size, box := [60, 40, 300, 360])
+    [[_, marked]] = json.loads(request.value.post_data_json["data"][5])
+    marked = np.multiply(marked, photo.size * 2).tolist()
+    assert marked == pytest.approx(box, abs=2)
+    giver.locator("#examples input[type=file]").set_input_files(crop)
+    assert_finds(marker, photo, photo, marked)
+    assert_finds(giver, photo, crop)
+    expect(marker.locator("dialog")).to_have_count(0)
+
+    switch(stranger).check()
+    ask(stranger, "example")
+    expect(result(stranger)).to_have_value(lines(ground(photo, ["example"], 0.01, True)))
+    upload(marker, other)
+    assert_finds(marker, other, photo, marked)
+    press(marker, "Clear 1 example")
+    expect(status(marker)).to_have_value("Now type what to look for.")
+
+
+def test_an_example_must_be_an_upload(ground, tmp_path):
+    squares(1)[0].save(private := tmp_path / "private.png")
+    page = Page(Models(ground, None))
+    for marks, cause in [
+        ([[str(private), None]], "no longer on the server"),
+        ([["example", [0, 0, 2, 1]]], "cannot be read"),
+        ([["example", None]] * 6, "cannot be read"),
+    ]:
+        assert cause in page._view("example", "", 0, True, False, json.dumps(marks)).status
+
+
 def test_a_model_with_one_box_a_phrase_has_no_switch_to_tick():
     assert Page(Models(Grounder.load(STORED / "onnx-1"), None)).switch.interactive is False
 
@@ -549,7 +595,7 @@ def test_no_url_or_path_of_a_visitors_is_opened(client, server, tmp_path):
                     reply = web.post(f"gradio_api/{route}", json=body | {"data": data})
                     assert reply.status_code == 422 and "opens no URL or path" in reply.text
                 if not event["queue"]:  # the page's own, which name the photo in a text
-                    data = [place, "dog", 0, False, False, None][: len(event["inputs"])]
+                    data = [place, "dog", 0, False, False, "", None][: len(event["inputs"])]
                     reply = web.post("gradio_api/run/predict", json=body | {"data": data})
                     assert "no longer on the server" in reply.text
             for route, code in ("file=", 403), ("file/", 403), ("proxy=", 404):

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from operator import mul
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from ...processing.suppression import CrowdWarning
 from ..drawing import TILE, draw_found, format_found, format_missing
 from ..explain.maps import heat_map, relevance, shrunk, spread, stretched
 from .captions import Captions
+from .examples import NAME, Marked, with_name
 from .formats import check_format
 from .results import Result
 
@@ -32,12 +35,16 @@ GONE = "This photo is no longer on the server. Choose it again."
 
 @dataclass(frozen=True)
 class Upload:
-    """A visitor's photo, kept so that a new phrase does not encode it again."""
+    """A visitor's photo, kept so that a new phrase does not encode it again.
+
+    marks: the examples that the grounder of `encoded` has taken.
+    """
 
     path: str
     size: tuple[int, int]
     shown: Image.Image
     encoded: EncodedPhoto
+    marks: tuple[Marked, ...]
 
 
 class View(NamedTuple):
@@ -94,6 +101,7 @@ class Models:
         threshold: float | None,
         all_instances: bool = False,
         masks: bool = False,
+        marks: tuple[Marked, ...] = (),
         frame: tuple[int, int] | None = None,
     ) -> View:
         """upload: what an earlier view of this photo returned.
@@ -102,19 +110,22 @@ class Models:
         """
         if not path:
             return View(NO_PHOTO)
+        shown = None
         try:
-            if upload is None or upload.path != path:
+            if upload is None or (upload.path, upload.marks) != (path, marks):
                 upload = None
+                photo = self.open(path)
+                size, shown = photo.size, shrunk(photo, PICTURE_LONG_EDGE)
+                ground = self._with_examples(marks) if marks else self.ground
                 # The model reads the file too, as it does in `paml ground`.
-                photo, encoded = self.open(path), self.open(path, self._encode)
-                upload = Upload(path, photo.size, shrunk(photo, PICTURE_LONG_EDGE), encoded)
+                upload = Upload(path, size, shown, self.open(path, partial(_encode, ground)), marks)
             _check_threshold(threshold)
-            if not (phrases := phrases_in(text)):
+            if not ((phrases := phrases_in(text)) or marks):
                 return View("Now type what to look for.", False, upload, upload.shown)
             threshold = self.ground.choose_threshold(threshold, all_instances)
             return self._view(upload, phrases, threshold, all_instances, masks, frame)
         except PamlError as error:
-            return View(str(error), True, upload, upload.shown if upload else None)
+            return View(str(error), True, upload, upload.shown if upload else shown)
 
     def _view(
         self,
@@ -126,9 +137,11 @@ class Models:
         frame: tuple[int, int] | None,
     ) -> View:
         with self._grounding(phrases) as (phrases, notes):
-            answers, outputs = self.ground.inspect(upload.encoded, phrases)
+            ground = upload.encoded.grounder
+            phrases = with_name(phrases) if upload.marks else phrases
+            answers, outputs = ground.inspect(upload.encoded, phrases)
             if all_instances:
-                found = self.ground(upload.encoded, phrases, threshold, True, split_lists=False)
+                found = ground(upload.encoded, phrases, threshold, True, split_lists=False)
             else:
                 found = [row for row in answers if row["score"] >= threshold]
         if masks:
@@ -165,9 +178,20 @@ class Models:
             Result(upload.path, upload.size, threshold, all_instances, phrases, found),
         )
 
-    def _encode(self, path: Path) -> EncodedPhoto:
-        """Without the file's bytes, which may be many, and which stay on disk."""
-        return self.ground.encode(self.ground.crop(path))
+    def _with_examples(self, marks: tuple[Marked, ...]) -> Grounder:
+        """A grounder of this visitor's own. The one that all share stays as it is."""
+        from ...grounding.examples import Example, Examples  # late, since they need torch
+
+        items = []
+        try:
+            for number, (path, box) in enumerate(marks, 1):
+                photo = shrunk(self.open(path), PICTURE_LONG_EDGE)
+                box_xyxy = box and [*map(mul, box, photo.size * 2)]
+                items.append(Example(photo, [(NAME, box_xyxy)], f"Example {number}"))
+            with self._turn:
+                return self.ground.with_examples(Examples(items))
+        except PamlError as error:
+            raise PamlError(f"Clear the examples to go on. {error}") from None
 
     def _add_masks(
         self, path: str, found: Grounded, notes: list[str], kept: Any = None
@@ -198,6 +222,11 @@ class Models:
                 raise PamlError(f"That is {len(phrases)} phrases. The demo takes {MAX_PHRASES}.")
             yield phrases, notes
         notes += dict.fromkeys(str(w.message) for w in caught if w.category in told)
+
+
+def _encode(ground: Grounder, path: Path) -> EncodedPhoto:
+    """Without the file's bytes, which may be many, and which stay on disk."""
+    return ground.encode(ground.crop(path))
 
 
 def phrases_in(text: str | None) -> list[str]:

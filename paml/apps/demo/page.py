@@ -16,6 +16,7 @@ from ...core.errors import PamlError
 from ...core.example import PHRASES, example_photo
 from .api import add_api
 from .backend import GONE, MAX_PHRASES, NO_PHOTO, Models, Upload, View
+from .examples import Marked, read_marks
 from .results import Result
 from .script import in_browser
 from .uploads import is_upload, new_folder
@@ -24,6 +25,7 @@ HOUR = 3600
 KEPT_PHOTOS = 16  # encoded, of all visitors
 EXAMPLE = "example"
 HEADING = "# PAML\nSay what to look for, and get its bounding box."
+EXAMPLE_GONE = "An example is no longer on the server. Clear the examples."
 RESULT = "Result: x0, y0, x1, y1"
 # One plain request each, which the browser can send again.
 REQUEST: dict[str, Any] = {
@@ -38,7 +40,7 @@ AS_TYPED: dict[str, Any] = REQUEST | {"preprocess": False}  # a slider refuses a
 class Page:
     def __init__(self, models: Models) -> None:
         self.models = models
-        self.uploads: dict[str, Upload] = {}
+        self.uploads: dict[tuple[str, tuple[Marked, ...]], Upload] = {}
         self.own_thresholds = [
             models.ground.choose_threshold(None, all_instances)
             for all_instances in (False, models.ground.has_instances)
@@ -54,6 +56,7 @@ class Page:
                     self._add_outputs()
             self._add_hidden_fields()
             self._add_events()
+            self._add_example_events()
             add_api(models)
             if models.captions:
                 self._add_caption_events()
@@ -79,6 +82,10 @@ class Page:
                 max_lines=4,
                 elem_classes="notice",
             )
+            with gr.Row(elem_id="examples", visible=self.models.ground.takes_examples):
+                self.mark = gr.Button("Mark an example", size="md", min_width=0)
+                self.crop = gr.UploadButton("Give a crop", size="md", min_width=0)
+                self.clear = gr.Button("Clear", size="md", min_width=0, visible=False)
             has_instances = self.models.ground.has_instances
             self.switch = gr.Checkbox(
                 label="Every instance",
@@ -129,6 +136,7 @@ class Page:
     def _add_hidden_fields(self) -> None:
         # The chosen photo, and the one that the last answer was for.
         self.photo, self.shown = (gr.Textbox("", visible=False, container=False) for _ in range(2))
+        self.marks = gr.Textbox("", visible=False, container=False)  # the examples, as JSON
         self.frame, self.reply = gr.JSON(visible=False), gr.JSON(visible=False)
         self.file = gr.File(visible=False)
         # The browser changes these to start an event.
@@ -148,6 +156,7 @@ class Page:
         self.switch.change(**in_browser("switch", [self.switch], switched, self.own_thresholds))
 
         asked: list[Any] = [self.photo, self.phrases, self.threshold, self.switch, self.masks]
+        asked.append(self.marks)
         gr.on(
             [self.redraw.change, self.phrases.change, self.threshold.change, self.masks.change],
             self._show,
@@ -162,6 +171,14 @@ class Page:
                 partial(self._download, save), asked, [self.file, self.status], **AS_TYPED
             )
             made.success(**in_browser("save", [self.file], []))
+
+    def _add_example_events(self) -> None:
+        changed = [self.marks, self.clear, self.switch, self.redraw]
+        self.mark.click(
+            **in_browser("mark", [self.photo, self.marks], changed), trigger_mode="multiple"
+        )
+        self.crop.upload(**in_browser("crop", [self.crop, self.marks], changed))
+        self.clear.click(**in_browser("clear", [], changed))
 
     def _add_caption_events(self) -> None:
         inputs = [self.photo, self.phrases, self.reply]
@@ -183,15 +200,29 @@ class Page:
             gr.update(value=view.maps, visible=bool(view.maps)),
         )
 
-    def _view(self, photo: str, *asked: Any) -> View:
+    def _view(
+        self,
+        photo: str,
+        text: str,
+        threshold: float | None,
+        all_instances: bool,
+        masks: bool,
+        examples: str,
+        frame: tuple[int, int] | None = None,
+    ) -> View:
         try:
-            view = self.models.view(self.uploads.get(photo), _path(photo), *asked)
+            path = _path(photo)
+            marks = tuple(
+                Marked(_path(own, EXAMPLE_GONE), box) for own, box in read_marks(examples)
+            )
+            key, asked = (photo, marks), (text, threshold, all_instances, masks, marks, frame)
+            view = self.models.view(self.uploads.get(key), path, *asked)
         except PamlError as error:
             return View(str(error), True)
         if view.upload:
-            others = [each for each in self.uploads.items() if each[0] != photo]
+            others = [each for each in self.uploads.items() if each[0] != key]
             # A new dictionary, since other threads read the old one.
-            self.uploads = dict([*others, (photo, view.upload)][-KEPT_PHOTOS:])
+            self.uploads = dict([*others, (key, view.upload)][-KEPT_PHOTOS:])
         return view
 
     def _describe(self, retry: bool, photo: str) -> dict[str, Any]:
@@ -222,11 +253,11 @@ class Page:
         return result.save_picture(self.models.open(result.path), folder)
 
 
-def _path(photo: str) -> str:
+def _path(photo: str, if_gone: str = GONE) -> str:
     if photo == EXAMPLE:
         return str(example_photo())
     if photo and not is_upload(photo):  # as one from before a restart
-        raise PamlError(GONE)
+        raise PamlError(if_gone)
     return photo
 
 

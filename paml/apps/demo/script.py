@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from .backend import MAX_PHRASES
+from .examples import MAX_EXAMPLES
 
 # Gradio reloads the page after one lost request. The server keeps nothing of a visit, so a request
 # can simply be sent again.
@@ -72,17 +73,65 @@ function enlarge(picture) {
 }
 
 const on = (type, listener) => document.addEventListener(type, listener, true);
+on("keydown", ({key}) => key == "Escape" && endMarking(null));
 on("dragover", event => event.dataTransfer.types.includes("Files") && event.preventDefault());
 on("drop", event => take(event, event.dataTransfer.files));
 // Or the drawn picture, dragged a little, would become the next photo.
 on("dragstart", event => event.target.tagName == "IMG" && event.preventDefault());
 on("click", ({target}) => {
-  if (!target.closest("#picture")) return;
+  if (!target.closest("#picture")) return endMarking(null);
+  if (target.closest("#marking")) return;
   const picture = document.querySelector("#picture img");
   picture ? enlarge(picture) : chooser()?.click();
 });
 // Gradio would turn a threshold of 50 into 1 here.
 on("blur", event => event.target.type == "number" && event.stopPropagation());
+"""
+
+MARKING = r"""
+let endMarking = () => {};
+
+// The box that the visitor drags, as xyxy in fractions of the photo, or null if they give up.
+function dragBox(picture) {
+  const frame = picture.closest("#picture");
+  const sheet = Object.assign(document.createElement("div"), {id: "marking"});
+  const outline = sheet.appendChild(document.createElement("div"));
+  let start, box;
+
+  function place({clientX, clientY}) {
+    const {left, top, width, height} = picture.getBoundingClientRect();
+    const scale = Math.min(width / picture.naturalWidth, height / picture.naturalHeight);
+    const [across, down] = [picture.naturalWidth * scale, picture.naturalHeight * scale];
+    const x = (clientX - left - (width - across) / 2) / across;
+    const y = (clientY - top - (height - down) / 2) / down;
+    const {left: x0, top: y0} = sheet.getBoundingClientRect();
+    const [u, v] = [x, y].map(each => Math.min(1, Math.max(0, each)));
+    return {u, v, x: clientX - x0 + (u - x) * across, y: clientY - y0 + (v - y) * down};
+  }
+
+  sheet.onpointerdown = event => {
+    sheet.setPointerCapture(event.pointerId);
+    [start, box] = [place(event), null];
+  };
+  sheet.onpointermove = event => {
+    if (!start) return;
+    const now = place(event), span = key => [start[key], now[key]].sort((a, b) => a - b);
+    const [[x0, x1], [y0, y1], [u0, u1], [v0, v1]] = [..."xyuv"].map(span);
+    outline.style = `left: ${x0}px; top: ${y0}px; width: ${x1 - x0}px; height: ${y1 - y0}px`;
+    box = Math.min(x1 - x0, y1 - y0) > 4 ? [u0, v0, u1, v1] : null;
+  };
+  sheet.onpointerup = () => {
+    start = null;
+    outline.removeAttribute("style");
+    if (box) endMarking(box);
+  };
+  frame.append(sheet);
+  frame.scrollIntoView({block: "nearest"});
+  return new Promise(resolve => (endMarking = given => {
+    resolve(given);
+    setTimeout(() => sheet.remove());  // after the click that ends a drag, which would enlarge
+  }));
+}
 """
 
 STEPS = r"""
@@ -107,7 +156,15 @@ function edit(text, more, gone = []) {
   return [isSame ? update({}) : [...kept, ...fitting].join("\n"), note(fresh.length ? left : "")];
 }
 
+// The examples with one more, their button, the switch for every instance, and a redraw.
+function addExample(marks, photo, box) {
+  const all = [...JSON.parse(marks || "[]"), [photo, box]].slice(-MAX_EXAMPLES);
+  const label = `Clear ${all.length} example${all.length > 1 ? "s" : ""}`;
+  return [JSON.stringify(all), update({value: label, visible: true}), true, ++changes];
+}
+
 function choose(photo, text, phrases) {
+  endMarking(null);
   return [photo, ++changes, note(""), ...edit(text, phrases, added.splice(0))];
 }
 
@@ -115,6 +172,14 @@ window.paml = {
   example: (text, photo, phrases) => choose(photo, text, phrases),
   // The drop zone is emptied at once, so that the next photo can land in it.
   upload: (file, text) => [...choose(file.path, text, []), null],
+  async mark(photo, marks) {
+    const picture = document.querySelector("#picture img");
+    if (!picture) chooser()?.click();
+    const box = picture && (await dragBox(picture));
+    return box ? addExample(marks, photo, box) : keep(4);
+  },
+  crop: (file, marks) => addExample(marks, file.path, null),
+  clear: () => ["", update({visible: false}), update({}), ++changes],
   type(text) {
     added = added.filter(each => lines(text).map(key).includes(each));
     return note("");
@@ -123,7 +188,7 @@ window.paml = {
   switch: (isOn, own) => [isThresholdChosen ? update({}) : own[Number(isOn)], ++changes],
   measure(inputs) {
     const frame = document.querySelector("#picture");
-    return [...inputs.slice(0, 5), [frame.clientWidth, frame.clientHeight]];
+    return [...inputs.slice(0, 6), [frame.clientWidth, frame.clientHeight]];
   },
   dropOther: (photo, shown) =>
     photo == shown ? keep(4) : [null, update({value: "Working on the photo...", elem_classes: []}),
@@ -140,7 +205,8 @@ window.paml = {
 };
 """
 
-SCRIPT = f"if (!window.paml) {{ const MAX_PHRASES = {MAX_PHRASES}; {RETRY}{GESTURES}{STEPS}}}"
+LIMITS = f"const MAX_PHRASES = {MAX_PHRASES}, MAX_EXAMPLES = {MAX_EXAMPLES};"
+SCRIPT = f"if (!window.paml) {{ {LIMITS}{RETRY}{GESTURES}{MARKING}{STEPS}}}"
 
 
 def in_browser(step: str, inputs: list[Any], outputs: list[Any], *constants: Any) -> dict[str, Any]:
