@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from transformers import initialization as init
 
 from .boxes import apply_deltas, log_area
-from .candidate_encoder import PADDING_LOGIT, PhotoFeatures
+from .candidate_encoder import PADDING_LOGIT, CandidatePhotos, PhotoFeatures
 from .configuration_paml import CandidateConfig
 from .detector import Sizes
 from .layers import Calibrated
@@ -66,6 +66,14 @@ class ClassHead(Calibrated):
 
             logits = torch.where(_is_real(tokens), own + shared[..., :1], PADDING_LOGIT)
             return logits, apply_deltas(boxes, self.gains["class_box"] * shared[..., 1:])
+
+    def without_features(self, photos: CandidatePhotos) -> tuple[Tensor, Tensor]:
+        """As `forward`, less what `shared_weights` add, which is the same for all classes."""
+        features = self.mean[: self.widths[0]].expand(*photos.keys.shape[:2], -1)
+        naming = [photos.objectness[..., None]] * 2  # the best names are not read
+        return self(
+            PhotoFeatures(features, photos.keys, photos.shifts, photos.boxes_cxcywh, *naming)
+        )
 
     @torch.no_grad()
     def change_terms(self, changes: dict[str, float], share: Tensor) -> None:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from ..processing.resize_and_pad import ResizeAndPad
 from ..processing.suppression import Prediction
 
 Features = Any  # of some photos, in a backend's own form
+Arrays = dict[str, np.ndarray]  # the same by name, each (photos, tokens, ...)
 
 
 class Backend(Protocol):
@@ -27,6 +30,15 @@ class Backend(Protocol):
         """Take inputs of this size from now on, or with None of the model's own."""
 
     def encode(self, photos: list[Any]) -> Features: ...
+
+    def to_arrays(self, features: Features) -> Arrays:
+        """What to store of the features of a model with candidates."""
+
+    def from_arrays(self, arrays: Arrays) -> Features:
+        """The arrays are from any backend that gives the same `identify_arrays`."""
+
+    def identify_arrays(self) -> str:
+        """A digest of the weights that lie between a photo's pixels and its arrays."""
 
     def ground(
         self, features: Features, phrases: list[list[str]], **outputs_wanted: bool

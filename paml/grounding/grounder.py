@@ -252,6 +252,13 @@ class Grounder:
             found = self._ground_batch(photos, asked, wanted)
             yield from map(self.add_masks, photos, found) if masks else found
 
+    def ground_features(
+        self, features: Any, photos: Sequence[Crops], phrases: list[str], wanted: Wanted
+    ) -> list[Grounded]:
+        """The same phrases in each photo. features: the backend's, of their windows in turn."""
+        encoded = [EncodedPhoto(self, features, crops) for crops in photos]
+        return self._ground(encoded, [phrases] * len(photos), wanted, {})[0]
+
     def add_masks(self, photo: Any, found: Grounded, as_rle: bool = False) -> Grounded:
         """Return the rows, each with the `mask` of its `box`. as_rle: COCO's, as for JSON."""
         kept = None

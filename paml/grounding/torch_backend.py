@@ -12,10 +12,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BatchFeature
 
+from modeling_paml.candidate_class_head import ClassHead
+from modeling_paml.candidate_encoder import CandidatePhotos
 from modeling_paml.modeling_paml import PamlModel
 
 from ..core.batching import batched
-from ..core.digests import settings_of, weights_digest
+from ..core.digests import settings_of, value_digest, weights_digest
 from ..core.errors import PamlError
 from ..core.models import choose_device
 from ..processing.image_processing_paml import by_photo
@@ -23,6 +25,7 @@ from ..processing.phrases import pad
 from ..processing.processing_paml import PamlProcessor
 from ..processing.resize_and_pad import ResizeAndPad
 from ..processing.suppression import Prediction
+from .backend import Arrays
 from .loading import load_model
 from .phrase_cache import MOST_PHRASES, PhraseCache, Tokens
 
@@ -57,6 +60,39 @@ class TorchBackend:
     def encode(self, photos: list[Any]) -> Any:
         with self._autocast():
             return self.model.encode_photos(**self.processor(photos).to(self.model.device))
+
+    @torch.inference_mode()
+    def to_arrays(self, features: Any) -> Arrays:
+        """Class logits are left to `from_arrays`, so that the arrays serve any examples."""
+        tensors = dict(zip(features._fields[:5], features, strict=False))
+        if head := self._trained_class_head():
+            offsets = features.class_logits - head.without_features(features)[0]
+            tensors |= {"class_offsets": offsets[..., :1], "class_boxes": features.class_boxes}
+        return {name: tensor.float().cpu().numpy() for name, tensor in tensors.items()}
+
+    @torch.inference_mode()
+    def from_arrays(self, arrays: Arrays) -> Any:
+        tensors = {name: torch.from_numpy(a).to(self.model.device) for name, a in arrays.items()}
+        offsets = tensors.pop("class_offsets", 0)
+        photos = CandidatePhotos(**tensors)
+        if not self.classes:
+            return photos
+        logits, boxes = self.model.encoder.class_head.without_features(photos)
+        boxes = tensors.get("class_boxes", boxes)
+        return photos._replace(class_logits=logits + offsets, class_boxes=boxes)
+
+    def identify_arrays(self) -> str:
+        encoder, shared = self.model.encoder, []
+        if head := self._trained_class_head():
+            tensors = head.shared_weights, head.shared_biases, head.mean, head.scale
+            shared = [head.gains, *(tensor.tolist() for tensor in tensors)]
+        parts = *encoder.photo_readers, encoder.image_projection
+        return value_digest([*map(weights_digest, parts), shared])
+
+    def _trained_class_head(self) -> ClassHead | None:
+        """It reads the tower's own features, as one that was only fitted to examples does not."""
+        head = self.model.encoder.class_head if self.classes else None
+        return head if head and head.shared_weights.any() else None
 
     @torch.inference_mode()
     def ground(

@@ -17,6 +17,7 @@ from ...core.errors import PamlError
 from ...processing.phrases import pad, tokenize
 from ...processing.resize_and_pad import ResizeAndPad
 from ...processing.suppression import Prediction
+from ..backend import Arrays
 from ..phrase_cache import PhraseCache, Tokens
 from .format import (
     ESTIMATE_GRAPH,
@@ -88,6 +89,16 @@ class OnnxBackend:
             del inputs["photo_sizes"]
             encoded.append(dict(zip(names, self.photo_graph.run(names, inputs), strict=True)))
         return encoded
+
+    def to_arrays(self, features: list[Features]) -> Arrays:
+        return {name: np.concatenate([own[name] for own in features]) for name in features[0]}
+
+    def from_arrays(self, arrays: Arrays) -> list[Features]:
+        places = range(len(arrays["image"]))
+        return [{name: array[n : n + 1] for name, array in arrays.items()} for n in places]
+
+    def identify_arrays(self) -> str:
+        return file_digest(self.folder / PHOTO_GRAPH)
 
     def ground(
         self, features: list[Features], phrases: list[list[str]], **_: bool
