@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import PamlError
 
 if TYPE_CHECKING:
+    from .apps.search.photo_index import PhotoIndex
     from .apps.track.tracker import Tracker
     from .captioning.captioner import Captioner
     from .data import ReadOptions, load_corpus
@@ -21,6 +22,7 @@ __all__ = [
     "Grounder",
     "GroundingAccuracy",
     "PamlError",
+    "PhotoIndex",
     "ReadOptions",
     "Tracker",
     "load_corpus",
@@ -31,6 +33,7 @@ _HOMES = {
     "Captioner": ".captioning.captioner",
     "Grounder": ".grounding.grounder",
     "GroundingAccuracy": ".grounding.evaluation.metric",
+    "PhotoIndex": ".apps.search.photo_index",
     "ReadOptions": ".data",
     "Tracker": ".apps.track.tracker",
     "load_corpus": ".data",

@@ -13,8 +13,10 @@ from . import (
     explain,
     export,
     ground,
+    index,
     label,
     reproduce,
+    search,
 )
 
 SUBCOMMANDS = (
@@ -22,6 +24,8 @@ SUBCOMMANDS = (
     caption,
     demo,
     label,
+    index,
+    search,
     explain,
     evaluate,
     reproduce,

@@ -177,7 +177,9 @@ def _labelling(
         queries = plan_queries(ground, phrases, args.best) if args.track else []
         subjects = further_phrases(queries)
         thresholds = ground.thresholds([*phrases, *subjects], args.threshold, all_instances)
-        asked = all_instances, subjects, args.masks
+        # Weaker boxes continue a track, and tell Label Studio which photos are in doubt.
+        least = 0 if args.track or args.format == "label-studio" else min(thresholds.values())
+        asked = all_instances, subjects, args.masks, least
         labeller = Labeller(ground, args.source, phrases, out, ranks, *asked)
         yield labeller, thresholds, queries
 

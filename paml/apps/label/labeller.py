@@ -14,15 +14,18 @@ from types import SimpleNamespace
 from tqdm import tqdm
 
 from ...core.batching import batched, prefetch
-from ...core.digests import digest_if_readable, value_digest
+from ...core.digests import value_digest
 from ...core.downloads import public_name
 from ...core.errors import PamlError, show
 from ...core.ranks import Ranks
-from ...grounding.grounder import Grounder
+from ...grounding.grounder import Grounder, Wanted
+from ...grounding.screening import ALWAYS
 from ...processing.photos import load_photo
 from ...processing.phrases import PhraseWarning
 from ...processing.tiles import Crops
 from ..crops import write_crops
+from ..search.catalogue import home_of
+from ..search.feature_store import FeatureStore, IndexedPhoto
 from ..shots import Shot
 from .labels import Labels
 from .mask_record import MaskRecord
@@ -35,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 DECODING_THREADS = 2
 
+Decoded = tuple[Entry, Crops | IndexedPhoto | None]
 Shots = Generator[Shot, None, None]
 ShotsOf = Callable[[str], Shots]  # goes through a run's output, under a bar of this title
 
@@ -43,6 +47,7 @@ ShotsOf = Callable[[str], Shots]  # goes through a run's output, under a bar of 
 class Labeller:
     """source: a folder of photos, or the file or folder of a `VideoLabeller`.
     subjects: further phrases, whose boxes are recorded for the tracker to follow.
+    least_score: the output makes no use of weaker boxes.
     """
 
     ground: Grounder
@@ -53,6 +58,7 @@ class Labeller:
     all_instances: bool = False
     subjects: Sequence[str] = ()
     with_masks: bool = False
+    least_score: float = 0.0
 
     def __post_init__(self) -> None:
         self.ground.tokenize(self.phrases)  # an empty phrase is refused before anything is written
@@ -60,8 +66,11 @@ class Labeller:
         model, precision = value_digest(self.ground.identify()), self.ground.precision
         folder = _path_from(self.out, self.source)
         job = Job(folder, self.phrases, model, precision, self.all_instances, [*self.subjects])
-        self.progress = Progress(self.out, job)
+        self.progress = Progress(self.out, job, self.least_score)
+        self.floor = _choose_floor(self.ground, job.asked, self.least_score)
         self.masks = MaskRecord(self.progress, self.ground.segmenter) if self.with_masks else None
+        self.store: FeatureStore | None = None
+        self.home = home_of(self.source)
 
     def begin(self) -> dict[str, Done]:
         """Every process must call this. It returns what earlier runs have done."""
@@ -77,24 +86,31 @@ class Labeller:
         batches = _batches(names, self.begin(), batch_size)
         already = len(names) - sum(map(len, batches))
         log_resumed(already, len(names), "photos")
+        self.store, num_indexed = self._open_index() if batches else None, 0
         with progress_bar("Labelling", "photos", len(names), already, self.ranks.is_main) as bar:
             own_batches = self.ranks.share(batches)
             for batch, decoded in prefetch(self._decode, own_batches, DECODING_THREADS):
                 self.add(decoded)
+                num_indexed += sum(isinstance(photo, IndexedPhoto) for _, photo in decoded)
                 bar.update(min(len(batch) * self.ranks.count, len(names) - bar.n))
-            self.ranks.gather([])
+            num_indexed = sum(self.ranks.gather([num_indexed]))
             bar.update(len(names) - bar.n)
+        if self.store:
+            counts = f"{num_indexed:,} of {len(names) - already:,}"
+            logger.info("%s photos were read from the index in %s", counts, self.home)
 
-    def add(self, decoded: Sequence[tuple[Entry, Crops | None]]) -> None:
+    def add(self, decoded: Sequence[Decoded]) -> None:
         """Ground a batch, and record its boxes."""
-        phrases = self.progress.job.asked
-        asked = [(photo, phrases) for _, photo in decoded if photo]
-        answers = self.ground.each(asked, len(decoded), 0, self.all_instances, split_lists=False)
+        phrases, wanted = self.progress.job.asked, Wanted(self.floor, self.all_instances)
+        asked = [(photo, phrases) for _, photo in decoded if isinstance(photo, Crops)]
+        answers = self.ground.each(asked, len(decoded), *wanted, split_lists=False)
+        indexed = [photo for _, photo in decoded if isinstance(photo, IndexedPhoto)]
+        from_index = self.store.find(indexed, phrases, wanted) if self.store else answers
         numbers, entries = {phrase: number for number, phrase in enumerate(phrases)}, []
         for entry, photo in decoded:
-            rows = next(answers) if photo else []
+            rows = next(answers if isinstance(photo, Crops) else from_index) if photo else []
             found = [[*row["box"], round(row["score"], 6), numbers[row["phrase"]]] for row in rows]
-            entries.append(entry._replace(found=found))
+            entries.append(entry._replace(found=found, floor=self.floor))
         self.progress.add(entries)
 
     def labels(self, done: Sequence[Done], thresholds: Mapping[str, float]) -> Labels:
@@ -148,18 +164,41 @@ class Labeller:
             raise PamlError(f"{self.source / changed[0]}: it changed meanwhile. Run this again.")
         return done
 
-    def _decode(self, names: list[str]) -> list[tuple[Entry, Crops | None]]:
+    def _open_index(self) -> FeatureStore | None:
+        if not (self.ground.has_instances and os.path.isdir(self.home)):
+            return None
+        if os.path.isdir(self.home / (store := FeatureStore(self.ground)).name):
+            return store
+        logger.info("The folder's index is for other weights or flags, and is not used")
+        return None
+
+    def _decode(self, names: list[str]) -> list[Decoded]:
         """Photos are made small here, so that the waiting ones take little memory."""
-        decoded: list[tuple[Entry, Crops | None]] = []
+        decoded: list[Decoded] = []
         for name in names:
-            entry = Entry(name, digest_if_readable(path := self.source / name))
+            entry = Entry(name, digest := self.progress.digest(path := self.source / name))
             try:
                 check_name(path, name)
-                crops = self.ground.crop(path)
-                decoded.append((entry._replace(size=crops.windows[0][2:]), crops))
+                crop = partial(self.ground.crop, path)
+                indexed = (
+                    self.store.read(self.home, digest, crop) if self.store and digest else None
+                )
+                crops = indexed.crops if indexed else crop()
+                decoded.append((entry._replace(size=crops.windows[0][2:]), indexed or crops))
             except PamlError as error:
                 decoded.append((entry._replace(fault=str(error)), None))
         return decoded
+
+
+def _choose_floor(ground: Grounder, phrases: list[str], least_score: float) -> float:
+    """A record of all boxes serves any later threshold, but with a floor absent names are skipped.
+
+    That saves time only in a long list, and no more above the model's own thresholds.
+    """
+    fit = ground.resize_and_pad
+    if not (fit.skip_margin and len(ground.named.prompts(phrases)) > ALWAYS):
+        return 0.0
+    return min(least_score, fit.threshold or 1, fit.instance_threshold or 1)
 
 
 def log_resumed(already: int, total: int, unit: str) -> None:

@@ -1,13 +1,13 @@
 """What has been labelled so far, in a hidden folder beside the output.
 
 `job.json` says what is asked. The log beside it has an entry for each photo or frame, so a kill
-costs one batch at most. Scores are kept whole, whatever the threshold.
+costs one batch at most. Scores are kept whole, whatever the threshold, unless an entry has a floor.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ from ...core.files import (
 from ...core.journal import AppendLog, Place
 from ...core.progress import progress
 from ...core.records import open_record
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 4
 DIFFERENCES = {
@@ -66,6 +68,7 @@ class Entry(NamedTuple):
     for each phrase in turn.
     time: the seconds into its video of a frame. Format 3 added it. A frame's name is its number,
         which in a folder of videos follows its video's path and a slash.
+    floor: weaker boxes were left out, so it serves no lower threshold. Format 4 added it.
     """
 
     name: str
@@ -74,6 +77,7 @@ class Entry(NamedTuple):
     found: Sequence[Sequence[float]] = ()
     fault: str | None = None
     time: float | None = None
+    floor: float = 0.0
 
     def file(self, source: Path) -> Path:
         return source / (self.name if self.time is None else self.name.rpartition("/")[0])
@@ -90,11 +94,14 @@ class Done(NamedTuple):
 
 
 class Progress:
-    def __init__(self, out: Path, job: Job) -> None:
-        self.out, self.job = out, job
+    """floor: the lowest score that this run has any use for."""
+
+    def __init__(self, out: Path, job: Job, floor: float = 0.0) -> None:
+        self.out, self.job, self.floor = out, job, floor
         self.folder = out.with_name(f".{out.name}.progress")
         self.job_file = self.folder / "job.json"
         self.log = AppendLog(self.folder)
+        self._digests: dict[Path, tuple[tuple[int, ...], str | None]] = {}
 
     def begin(self, source: Path) -> None:
         """Take up the earlier run, or start one. Refuse what would mix runs or lose corrections."""
@@ -134,20 +141,34 @@ class Progress:
     def index(self, source: Path) -> dict[str, Done]:
         """Each photo of a folder, or frame of a video, that has an entry and has not changed."""
         done: dict[str, Done] = {}
-        digest_of = lru_cache(1)(digest_if_readable)  # a video's frames follow each other
+        cut_short = set()
         for place, entry in progress(self._entries(), "Checking what is done", "entries"):
-            is_unchanged = entry.digest == digest_of(entry.file(source))
-            if is_unchanged and not (entry.fault and entry.name in done):
+            is_unchanged = entry.digest == self.digest(entry.file(source))
+            if is_unchanged and entry.floor > self.floor:
+                cut_short.add(entry.name)
+            elif is_unchanged and not (entry.fault and entry.name in done):
                 done[entry.name] = Done(place, entry.fault)
+        if cut_short - done.keys():
+            logger.info("An earlier run left out the weaker boxes, so its work is done again")
         return done
+
+    def digest(self, path: Path) -> str | None:
+        """Within one run, a file is read again only once it has been written to or replaced."""
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        marks = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if path not in self._digests or self._digests[path][0] != marks:
+            self._digests[path] = marks, digest_if_readable(path)
+        return self._digests[path][1]
 
     def _add_digests(self, source: Path) -> None:
         """The entries of an earlier format are trusted once, by their size and time."""
-        digest_of = lru_cache(1)(digest_if_readable)
         entries = (entry for _, entry in self._entries())
         unchanged = (e for e in entries if e.digest == size_and_mtime(e.file(source)))
         for batch in batched(unchanged, 1000):
-            self.add([each._replace(digest=digest_of(each.file(source))) for each in batch])
+            self.add([each._replace(digest=self.digest(each.file(source))) for each in batch])
 
     def _entries(self) -> Iterator[tuple[Place, Entry]]:
         return ((place, e) for place, fields in self.log.scan() if (e := self._whole(fields)))
@@ -157,7 +178,7 @@ class Progress:
             entry = Entry(*fields)
         except TypeError:
             return None
-        is_whole = self.job.all_instances or len(entry.found) == len(self.job.asked)
+        is_whole = self.job.all_instances or entry.floor or len(entry.found) == len(self.job.asked)
         return entry if entry.fault or is_whole else None
 
     def _checked_output(self, written: Sequence[str]) -> list[str]:
