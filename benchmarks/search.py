@@ -28,7 +28,12 @@ from paml.core.batching import batched
 from paml.core.digests import file_digest, value_digest
 from paml.core.files import cache_dir, remove
 from paml.core.journal import Journal
-from paml.grounding.evaluation.detection import Detections, DetectionTruth, load_detection_truth
+from paml.grounding.evaluation.detection import (
+    Detections,
+    DetectionTruth,
+    Found,
+    load_detection_truth,
+)
 from paml.grounding.grounder import Wanted
 
 BATCH_SIZE, NUM_LABELLED, NUM_SEARCHED, REPEATS = 8, 10, 14, 10
@@ -151,14 +156,11 @@ def report_label(
 
 def truth_of(truth: DetectionTruth, links: dict[str, str], names: list[str]) -> DetectionTruth:
     renamed = {photo: path for path, photo in links.items()}
-    boxes, crowds = (
-        [
-            (renamed[photo], name, box)
-            for photo, name, box in own
-            if photo in renamed and name in names
-        ]
-        for own in (truth.boxes, truth.crowds)
-    )
+
+    def own(rows: list[Found]) -> list[Found]:
+        return [(renamed[p], name, box) for p, name, box in rows if p in renamed and name in names]
+
+    boxes, crowds = own(truth.boxes), own(truth.crowds)
     return replace(truth, classes=names, photos=[*links], boxes=boxes, crowds=crowds, masks=[])
 
 

@@ -352,3 +352,11 @@ def test_label_skips_absent_names_and_then_serves_no_lower_threshold(paml, monke
     label("--threshold", 0)
     assert len({row["phrase"] for row in rows_of(Path("labels.jsonl"))}) == 40
     assert label("--format", "label-studio", out="tasks.json") == [40, 40]
+
+
+def test_an_onnx_export_labels_from_an_index_of_its_own(paml, index):
+    flags = "dog", "--best", "--threshold", 0, "--model", STORED / "onnx-5", "--out"
+    assert "is not used" in paml("label", "photos", *flags, "plain.jsonl")[2]
+    assert "5 newly encoded" in paml("index", "photos", "--model", STORED / "onnx-5")[1]
+    assert "5 of 5 photos were read" in paml("label", "photos", *flags, "fast.jsonl")[2]
+    assert scores_of("fast.jsonl") == pytest.approx(scores_of("plain.jsonl"), abs=0.02)

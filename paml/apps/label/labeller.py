@@ -86,7 +86,8 @@ class Labeller:
         batches = _batches(names, self.begin(), batch_size)
         already = len(names) - sum(map(len, batches))
         log_resumed(already, len(names), "photos")
-        self.store, num_indexed = self._open_index() if batches else None, 0
+        self.store = self._open_index() if batches else None
+        num_indexed = 0
         with progress_bar("Labelling", "photos", len(names), already, self.ranks.is_main) as bar:
             own_batches = self.ranks.share(batches)
             for batch, decoded in prefetch(self._decode, own_batches, DECODING_THREADS):
@@ -179,10 +180,9 @@ class Labeller:
             entry = Entry(name, digest := self.progress.digest(path := self.source / name))
             try:
                 check_name(path, name)
-                crop = partial(self.ground.crop, path)
-                indexed = (
-                    self.store.read(self.home, digest, crop) if self.store and digest else None
-                )
+                crop, indexed = partial(self.ground.crop, path), None
+                if self.store and digest:
+                    indexed = self.store.read(self.home, digest, crop)
                 crops = indexed.crops if indexed else crop()
                 decoded.append((entry._replace(size=crops.windows[0][2:]), indexed or crops))
             except PamlError as error:

@@ -37,7 +37,7 @@ class IndexedCrops(Crops):
         vars(self).update(windows=windows, photos=[], num_in_strip=num_in_strip, crop=crop)
 
     @cached_property
-    def source(self) -> Image.Image | None:  # type: ignore[override]
+    def source(self) -> Image.Image | None:
         return (crop := vars(self)["crop"]) and crop().source
 
 
