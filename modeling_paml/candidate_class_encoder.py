@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from .attention import per_phrase
 from .boxes import TINY
@@ -104,6 +105,11 @@ class ClassEncoder(CandidateEncoder):
 
 class RoleClassEncoder(ClassEncoder, RoleEncoder):
     """The class head's logits go in for the subject's."""
+
+    def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
+        """As log-probabilities, so that "the right one" can be less sure than the best one."""
+        scale, shift = self.class_head.calibration.float()
+        return super().blend(logits, F.logsigmoid(scale * class_logits + shift), share)
 
 
 def prefer_classes(

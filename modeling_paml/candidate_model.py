@@ -30,7 +30,7 @@ from .candidate_roles import RoleTagger  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector import Detector  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
-from .detector_prefix_trees import in_shared_trees  # noqa: F401
+from .detector_prefix_trees import in_trees  # noqa: F401
 from .migrations import current_name  # noqa: F401
 from .pipeline_dispatch import register_pipelines  # noqa: F401
 

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from transformers import PreTrainedConfig
 
 from .detector import Detector, Sizes, Spans, Tokens
-from .detector_prefix_trees import in_a_tree_each, in_shared_trees
+from .detector_prefix_trees import in_trees
 
 MODEL_TYPES = ("owlvit", "owlv2")
 
@@ -41,10 +41,9 @@ class OwlDetector(Detector, model_types=MODEL_TYPES):
         return F.normalize(self.towers.text_projection(hidden), dim=-1)
 
     def embed_phrases(self, *spans: Spans) -> tuple[Tensor, ...]:
-        # In a graph, no shape may depend on the values.
-        embed = in_a_tree_each if torch.compiler.is_compiling() else in_shared_trees
         length = self.network.config.text_config.max_position_embeddings
-        return embed(self._read_trees, spans, length).split([s.is_kept.shape[1] for s in spans], 1)
+        queries = in_trees(self._read_tree, spans, length)
+        return queries.split([each.is_kept.shape[1] for each in spans], 1)
 
     def drop_text_tower(self) -> None:
         towers = nn.ModuleDict({"vision_model": self.towers.vision_model})
@@ -59,13 +58,13 @@ class OwlDetector(Detector, model_types=MODEL_TYPES):
             for layer in self.towers.vision_model.encoder.layers
         ]
 
-    def _read_trees(self, tokens: Tensor, positions: Tensor, sees: Tensor, ends: Tensor) -> Tensor:
+    def _read_tree(self, tokens: Tensor, positions: Tensor, sees: Tensor, ends: Tensor) -> Tensor:
         tower = self.towers.text_model
-        hidden = tower.embeddings(input_ids=tokens, position_ids=positions)
-        mask = torch.where(sees, 0.0, -torch.inf).to(hidden.dtype)[:, None]
+        hidden = tower.embeddings(input_ids=tokens[None], position_ids=positions[None])
+        mask = torch.where(sees, 0.0, -torch.inf).to(hidden.dtype)[None, None]
         for layer in tower.encoder.layers:
             hidden = layer(hidden, mask)
-        hidden = hidden.gather(1, ends[..., None].expand(-1, -1, hidden.shape[-1]))
+        hidden = hidden[0, ends]
         return F.normalize(self.towers.text_projection(tower.final_layer_norm(hidden)), dim=-1)
 
     def _cut(self, input_ids: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ from .pipeline_dispatch import register_pipelines
 from .boxes import rasterize  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
-from .detector_prefix_trees import in_shared_trees  # noqa: F401
+from .detector_prefix_trees import in_trees  # noqa: F401
 from .migrations import current_name  # noqa: F401
 from .oscar_positions import RegionBlock  # noqa: F401
 from .oscar_search import beam_search  # noqa: F401

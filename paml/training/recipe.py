@@ -133,9 +133,10 @@ class GroundingRecipe(BoxRecipe, NetworkRecipe):
 @dataclass(frozen=True)
 class DetectionRecipe(BoxRecipe):
     NEW = WITH_INIT = "detector"
+    OPEN = ("tiles",)
 
     task: str = "detection"
-    tiles: bool = _flag(False, "also train and validate on overlapping tiles")
+    tiles: bool | None = _flag(None, "also use overlapping tiles (default: if the boxes are tiny)")
 
 
 @dataclass(frozen=True)

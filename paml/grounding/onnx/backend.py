@@ -31,6 +31,7 @@ from .format import (
 from .sessions import count_workers, start_narrow_session, start_session
 
 CHUNK = 16  # phrases at once; each has its own copy of the photo's cells
+TEXT_CHUNK = 32  # in one tree of the text tower
 
 Part = TypeVar("Part")
 Features = dict[str, np.ndarray]  # one photo's
@@ -140,7 +141,7 @@ class OnnxBackend:
 
     def _embed(self, phrases: list[Tokens]) -> Iterator[np.ndarray]:
         for _, alike in groupby(phrases, len):
-            for chunk in batched(alike, CHUNK):
+            for chunk in batched(alike, TEXT_CHUNK):
                 ids = np.array(chunk, np.int64)
                 yield from map(np.copy, self.graphs[TEXT_GRAPH].run(None, {"input_ids": ids})[0])
 

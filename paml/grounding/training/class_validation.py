@@ -1,6 +1,8 @@
 """Average precision on the validation photos, and the calibration that they give."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ from ...processing.tile_merging import Proposals, merge_candidates, place
 from ...training.metrics import Metrics
 from ..evaluation.detection import Detections, DetectionTruth, plain_name
 from ..evaluation.overlap import match_instances
-from .calibration import IDENTITY, best_threshold, calibrate, fit_calibration
+from .calibration import IDENTITY, calibrate, class_shifts, fit_calibration
 from .class_views import ClassViews
 from .features import cache_photos
 from .validation import LEAST_THRESHOLD
@@ -78,21 +80,25 @@ class ClassValidation:
         return self._metrics(self._detect(model, ranks), ranks)
 
     def tune(self, model: PamlModel, ranks: Ranks) -> DetectionMetrics:
-        """Calibrate the class head, and shift its scores so that the model's threshold gives the
-        best F1. The threshold itself stays, since it is every other phrase's too.
+        """Calibrate the class head, and shift each class's scores so that the model's threshold
+        gives it the best F1. The threshold itself stays, since it is every other phrase's too.
         """
-        stored = model.encoder.class_head.calibration.copy_(torch.tensor(IDENTITY))
+        head = model.encoder.class_head
+        head.calibration.copy_(torch.tensor(IDENTITY))
         found = self._detect(model, ranks)
         if judged := sorted(ranks.gather(self._judge(found))):
-            scores, hits = map(np.array, zip(*judged, strict=True))
+            scores, hits, labels = map(np.array, zip(*judged, strict=True))
             scale, shift = fit_calibration(scores, hits)
-            targets = sum(name in self.names[: self.num_taught] for _, name, _ in self.truth.boxes)
-            best = best_threshold(calibrate(scores, (scale, shift)), hits, targets)
-            thresholds = torch.tensor([best, self.processor.image_processor.instance_threshold])
-            calibration = scale, shift + thresholds.logit(1e-6).diff().item()
-            stored.copy_(torch.tensor(calibration))
+            counts = Counter(name for _, name, _ in self.truth.boxes)
+            targets = np.array([counts[name] for name in self.names[: self.num_taught]])
+            calibrated = calibrate(scores, (scale, shift))
+            threshold = self.processor.image_processor.instance_threshold
+            shifts = shift + class_shifts(calibrated, hits, labels, targets, threshold)
+            head.calibration.copy_(torch.tensor([scale, shifts.mean()]))
+            with torch.no_grad():
+                head.class_biases += head.class_biases.new_tensor((shifts - shifts.mean()) / scale)
             for own in (each.proposals.scores[: self.num_taught] for each in found.values()):
-                own[:] = calibrate(own, calibration) * (own > 0)
+                own[:] = calibrate(own, (scale, shifts[:, None])) * (own > 0)
         return self._metrics(found, ranks)
 
     @torch.no_grad()
@@ -118,16 +124,16 @@ class ClassValidation:
         )
         return {path: find(own) for path, own in mine}
 
-    def _judge(self, found: Candidates) -> list[tuple[float, bool]]:
-        """Each instance's score, and whether it is a hit."""
-        judged: list[tuple[float, bool]] = []
+    def _judge(self, found: Candidates) -> list[tuple[float, bool, int]]:
+        """Each instance's score, whether it is a hit, and its class."""
+        judged: list[tuple[float, bool, int]] = []
         for path, candidates in found.items():
             kept = candidates.instances(LEAST_THRESHOLD)
             for label in set(kept.labels[kept.labels < self.num_taught].tolist()):
                 targets = [box[:4] for box in self.views.boxes[path] if box[4:] == (label, 0)]
                 is_own = kept.labels == label
                 hits = match_instances(kept.boxes_xyxy[is_own], targets, (np.inf, np.inf))
-                judged += zip(kept.scores[is_own].tolist(), hits, strict=True)
+                judged += zip(kept.scores[is_own].tolist(), hits, repeat(label))
         return judged
 
     def _metrics(self, found: Candidates, ranks: Ranks) -> DetectionMetrics:

@@ -17,6 +17,9 @@ from .class_loss import Truth
 from .features import View
 
 VISIBLE = 0.6  # an object with less of its area in a tile is neither a target nor background
+# Training adds a class's log prior to its logits, so that a rare class learns higher ones and keeps
+# its objects (logit adjustment; Menon and others, 2021).
+ADJUSTMENT = 0.7
 
 
 class ClassViews(Rows):
@@ -49,6 +52,9 @@ class ClassViews(Rows):
         self.sources = [photos[path]["source"] for path in self.images]
         self.by_photo = [[row] for row in range(len(self.views))]
         self.boxes_per_photo = max(1.0, sum(map(len, self.boxes.values())) / len(photos))
+        numbers = [int(box[4]) for own in self.boxes.values() for box in own]
+        counts = np.bincount(numbers, minlength=len(self.numbers)).clip(1)
+        self.log_priors = ADJUSTMENT * np.log(counts / np.median(counts))
 
     def digest(self) -> str:
         boxes = [list(self.boxes[path]) for path in dict.fromkeys(self.images)]

@@ -28,10 +28,12 @@ from .class_loss import Truth, class_loss
 from .class_validation import ClassValidation, DetectionMetrics
 from .class_views import ClassViews
 from .features import cache_photos
+from .input_size import choose_size
 
 logger = logging.getLogger(__name__)
 
 CLASS_HEAD = "encoder.class_head."
+IMAGE_SIZE = "image size"
 RECURRENCE = 5  # rows for each phrase, from which own data's phrases are taken for classes
 STATISTICS = 32  # photos from which the class head takes its features' mean and spread
 
@@ -66,10 +68,14 @@ class Detection(Task[DetectionRecipe]):
         logger.info("Classes: %s", ", ".join(processor.classes))
 
         fit = processor.image_processor
-        sizes = [fit.at(size).image_size for size in recipe.image_sizes or [fit.image_size]]
+        sizes, tiles = recipe.image_sizes, fit.tiles if recipe.tiles is None else recipe.tiles
+        if not sizes and (not start.digests or IMAGE_SIZE in start.digests):  # or it began with none
+            size, tiles = choose_size(corpora, fit, self.model.encoder.sizes.patch_size, tiles)
+            sizes = [size]
+        sizes, tiles = [fit.at(size).image_size for size in sizes or [fit.image_size]], bool(tiles)
         processor.image_processor = fit.at(max(sizes))
-        if tiles := bool(recipe.tiles or fit.tiles):
-            processor.image_processor.tiles = True
+        if tiles or fit.tiles:
+            processor.image_processor.tiles = tiles or None
         self.rows = ClassViews(corpora, processor.classes, sizes, tiles)
         self.validation = ClassValidation(validation, processor.classes, processor, tiles)
         self.validation_rows = self.validation.views
@@ -82,8 +88,10 @@ class Detection(Task[DetectionRecipe]):
         return self.model.encoder.class_head
 
     def digests(self) -> dict[str, str]:
-        backbone = self.model.encoder.vision_backbone
-        return super().digests() | {"vision backbone weights": weights_digest(backbone)}
+        return super().digests() | {
+            "vision backbone weights": weights_digest(self.model.encoder.vision_backbone),
+            IMAGE_SIZE: str(self.processor.image_processor.image_size),
+        }
 
     def cache(self) -> None:
         views = list(dict.fromkeys(map(self.rows.view, self.plan.used())))
@@ -105,6 +113,7 @@ class Detection(Task[DetectionRecipe]):
         tokens = self.model.encoder.unpack(inputs["photo_features"])
         truth = Truth(*(inputs[name] for name in Truth._fields))
         logits, boxes_cxcywh = model(tokens)
+        logits = logits + logits.new_tensor(self.rows.log_priors)
         losses = class_loss(logits, boxes_cxcywh, tokens.boxes_cxcywh, truth, inputs["is_known"])
         return Loss(losses.mean() / self.rows.boxes_per_photo, losses)
 
