@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 WEIGHTS = Path(__file__).parents[1] / "weights"
 BASE, SMALL, CAPTIONER = WEIGHTS / "base", WEIGHTS / "small", WEIGHTS / "captioner"
 BUILT_IN = {folder.name: folder for folder in (BASE, SMALL, CAPTIONER)}
-BASE_INT8 = "base-int8"
-INT8_BUILD = 2  # raise it when an export of the same weights would differ
+BASE_INT8, BASE_GRAPHS = "base-int8", WEIGHTS / "base-graphs"
+INT8_BUILD = 3  # raise it when the same graphs would be rounded differently
 MODEL_FILES = ["*.json", "model*.safetensors", "*.onnx", "vocab.txt", "merges.txt", "*.model"]
 COMPLETE = ("config.json", "model.safetensors")
 
@@ -117,7 +117,8 @@ def quiet_transformers() -> Iterator[None]:
 
 def _int8_folder() -> Path:
     """Named for all that it is made from, so that an upgrade builds a new one."""
-    sources = [file_digest(file) for file in sorted(BASE.iterdir()) if file.name != "results.json"]
+    files = sorted([*BASE.iterdir(), *BASE_GRAPHS.glob("*")])
+    sources = [file_digest(file) for file in files if file.name != "results.json"]
     return cache_dir() / "models" / value_digest([INT8_BUILD, sources])[:16] / BASE_INT8
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.digests import weights_digest
-from ..core.downloads import BUILT_IN
+from ..core.downloads import BASE, BUILT_IN
 from ..core.errors import PamlError, run_command
 from ..core.files import atomic_folder, read_json
 from ..core.models import head_weights, save_head
@@ -31,6 +31,10 @@ def ship(run: Path) -> None:
         shutil.copyfile(run / TRAINING_FILE, staged / TRAINING_FILE)
         if weights_digest(kind.load(staged)[0]) != weights_digest(model):
             raise PamlError(f"{run}: its backbones are not the Hub's, so its head cannot go alone")
+    if home == BASE:
+        from .graphs import ship_graphs  # late, since it needs the onnx extra
+
+        ship_graphs()
 
 
 def _home_of(config: Any) -> Path:

@@ -3,13 +3,19 @@
 import logging
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import onnx
 from PIL import ImageOps
+from torch import Tensor
 
+from modeling_paml.modeling_paml import PamlModel
+
+from ...core.digests import weights_digest
 from ...core.downloads import locate
 from ...core.errors import PamlError
+from ...core.example import example_photo
 from ...core.files import atomic_folder
 from ...core.models import naming_write_faults
 from ...core.outputs import claim
@@ -22,7 +28,9 @@ from ..loading import load_model
 from ..torch_backend import TorchBackend
 from .backend import OnnxBackend
 from .format import TOKENIZER_FILE, Settings, tokenizer_digest
-from .graphs import write_graphs
+from .graphs import trace_graphs
+from .quantization import quantize_as_noted
+from .smoothing import smooth
 
 logger = logging.getLogger(__name__)
 
@@ -57,18 +65,28 @@ def export_onnx(
         Training.read(source)  # a damaged record is not passed on
         model, processor = load_model(source, str(name or source))
         processor.image_processor = processor.image_processor.at(size)
-        expected = _answers(TorchBackend(model, processor))  # before int8 rescales the weights
-        digest = write_graphs(model, processor, partial, int8=precision == "int8")
+        settings = settings_for(model, processor, precision)
+        expected = sample_answers(TorchBackend(model, processor))
+        if precision == "int8" and model.config.has_candidates:
+            smooth_on_example(model, processor)
+        for file, graph in trace_graphs(model, processor, settings):
+            if precision == "int8":
+                quantize_as_noted(graph)
+            onnx.save(graph, partial / file)
         with naming_write_faults(folder):
             processor.tokenizer.backend_tokenizer.save(str(partial / TOKENIZER_FILE))
-        _settings(processor, precision, model.config, digest).write(partial)
+        settings.write(partial)
         if (source / TRAINING_FILE).exists():  # it has the data's terms
             shutil.copyfile(source / TRAINING_FILE, partial / TRAINING_FILE)
-        _check(_answers(OnnxBackend(partial)), expected, TOLERANCES[precision], folder)
+        check_export(partial, expected, folder)
 
 
-def _settings(processor: PamlProcessor, precision: str, config: Any, digest: str) -> Settings:
-    fit = processor.image_processor
+def smooth_on_example(model: PamlModel, processor: PamlProcessor) -> dict[str, Tensor]:
+    return smooth(model.encoder.detector, lambda: model.encode_photos(**processor(example_photo())))
+
+
+def settings_for(model: PamlModel, processor: PamlProcessor, precision: str) -> Settings:
+    fit, config = processor.image_processor, model.config
     return Settings(
         precision=precision,
         image_size=fit.image_size,
@@ -84,12 +102,12 @@ def _settings(processor: PamlProcessor, precision: str, config: Any, digest: str
         image_sizes=(fit.image_sizes or [fit.image_size]) if config.has_candidates else None,
         tiles=fit.tiles,
         skip_margin=fit.skip_margin,
-        weights_digest=digest,
+        weights_digest=weights_digest(model),
         tokenizer_digest=tokenizer_digest(processor.tokenizer.backend_tokenizer),
     )
 
 
-def _answers(backend: Backend) -> Proposals:
+def sample_answers(backend: Backend) -> Proposals:
     """Boxes as shares of the photo, on other shapes of input than those that were traced."""
     whole, fit, boxes, scores = load_photo(PHOTO), backend.resize_and_pad, [], []
     upright = ImageOps.mirror(whole).resize((360, 480))
@@ -101,7 +119,10 @@ def _answers(backend: Backend) -> Proposals:
     return Proposals(np.concatenate(boxes), np.concatenate(scores))
 
 
-def _check(found: Proposals, expected: Proposals, allowed: Tolerance, folder: Path) -> None:
+def check_export(partial: Path, expected: Proposals, folder: Path) -> None:
+    """expected: PyTorch's `sample_answers`. folder: where `partial` is to go."""
+    found = sample_answers(backend := OnnxBackend(partial))
+    allowed = TOLERANCES[backend.precision]
     has_moved = ~(np.abs(found.boxes_xyxy - expected.boxes_xyxy).max(-1) <= allowed.box)
     score_gap = np.abs(found.scores - expected.scores).max()
     report = (

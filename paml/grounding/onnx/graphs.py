@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
@@ -18,14 +17,12 @@ from modeling_paml.candidate_encoder import CandidatePhotos
 from modeling_paml.grid_encoder import GridPhotos
 from modeling_paml.modeling_paml import PamlModel
 
-from ...core.digests import weights_digest
 from ...core.errors import PamlError
-from ...core.example import example_photo
 from ...processing.processing_paml import PamlProcessor
 from ...processing.suppression import OUTPUTS
-from .format import ESTIMATE_GRAPH, PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH
+from .format import ESTIMATE_GRAPH, PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH, Settings
 from .operators import PlainOperators
-from .quantization import ALL, LARGE, quantize, smooth
+from .quantization import ALL, LARGE, note_rounding
 
 OPSET = 20
 LAYER = 6  # the large matrix products in a layer of a vision backbone
@@ -112,21 +109,17 @@ def _kv_names(layer: int) -> tuple[str, str]:
 
 
 @torch.no_grad()
-def write_graphs(model: PamlModel, processor: PamlProcessor, folder: Path, int8: bool) -> str:
-    """Return the digest of the weights, which each graph carries."""
-    digest = weights_digest(model)
-    if int8 and model.config.has_candidates:
-        layers = model.encoder.detector.vision_layers()
-        smooth(layers, lambda: model.encode_photos(**processor(example_photo())))
+def trace_graphs(
+    model: PamlModel, processor: PamlProcessor, settings: Settings
+) -> Iterator[tuple[str, onnx.ModelProto]]:
+    """In fp32, by their files' names. Each carries the weights' digest, and how to round it."""
     parts = _parts(model, processor)
     for name, part in tqdm(parts.items(), "Tracing the model", unit=" graphs", leave=False):
         with _quiet():
             graph = _trace(part)
-        if int8:
-            quantize(graph.graph, part.rounded, part.by_row)
-        onnx.helper.set_model_props(graph, {"weights": digest})
-        onnx.save(graph, folder / name)
-    return digest
+        onnx.helper.set_model_props(graph, {"weights": str(settings.weights_digest)})
+        note_rounding(graph, part.rounded, part.by_row)
+        yield name, graph
 
 
 def _parts(model: PamlModel, processor: PamlProcessor) -> dict[str, Part]:
@@ -184,8 +177,9 @@ def _trace(part: Part) -> onnx.ModelProto:
         raise PamlError(f"torch cannot export this model to ONNX ({cause})") from None
     assert program is not None
     graph = program.model_proto
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
+    inner = graph.graph
+    for part_of_it in inner, *inner.node, *inner.initializer, *inner.value_info:
+        del part_of_it.metadata_props[:]  # stack traces, with this machine's paths
     return graph
 
 

@@ -1,44 +1,28 @@
 """Round a graph's large matrices to int8. Activations are rounded as they come."""
 
-from collections.abc import Callable
+import json
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import onnx
-import torch
 from onnx import TensorProto, helper, numpy_helper
-from torch import Tensor, nn
 
 LARGE = 768 * 128  # smaller matrices cost little, and stay in fp32
-MIGRATION = 0.5  # SmoothQuant's α
+ROUNDING = "rounding"
 ALL = slice(None)
 
 
-@torch.no_grad()
-def smooth(layers: list[dict[Any, list[Any]]], run: Callable[[], Any]) -> None:
-    """SmoothQuant (Xiao and others, 2023) for `Detector.vision_layers`. It changes no result.
+def note_rounding(model: onnx.ModelProto, rounded: slice, by_row: bool) -> None:
+    """Keep `quantize`'s arguments with the graph."""
+    note = json.dumps([rounded.start, rounded.stop, by_row])
+    model.metadata_props.add(key=ROUNDING, value=note)
 
-    A few channels of each layer norm are thirty times the rest, and would take all of int8's range.
-    They are scaled down there, and up in the weights that read them. `run` shows which they are.
-    """
-    readers = {norm: linears for layer in layers for norm, linears in layer.items()}
-    peaks: dict[Any, Tensor] = {}
 
-    def note(norm: nn.Module, _: Any, output: Tensor) -> None:
-        peaks[norm] = output.abs().flatten(0, -2).amax(0)
-
-    hooks = [norm.register_forward_hook(note) for norm in readers]
-    run()
-    for hook, (norm, linears) in zip(hooks, readers.items(), strict=True):
-        hook.remove()
-        peak = peaks[norm].clamp(min=peaks[norm].median())  # other photos wake the quiet channels
-        weight_peak = torch.cat([linear.weight for linear in linears]).abs().amax(0)
-        scale = peak**MIGRATION / weight_peak.clamp(min=1e-3) ** (1 - MIGRATION)
-        norm.weight /= scale
-        norm.bias /= scale
-        for linear in linears:
-            linear.weight *= scale
+def quantize_as_noted(model: onnx.ModelProto) -> None:
+    [note] = (each.value for each in model.metadata_props if each.key == ROUNDING)
+    start, stop, by_row = json.loads(note)
+    quantize(model.graph, slice(start, stop), by_row)
 
 
 def round_columns(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -69,7 +69,8 @@ class Detection(Task[DetectionRecipe]):
 
         fit = processor.image_processor
         sizes, tiles = recipe.image_sizes, fit.tiles if recipe.tiles is None else recipe.tiles
-        if not sizes and (not start.digests or IMAGE_SIZE in start.digests):  # or it began with none
+        predates_choice = start.digests and IMAGE_SIZE not in start.digests
+        if not (sizes or predates_choice):
             size, tiles = choose_size(corpora, fit, self.model.encoder.sizes.patch_size, tiles)
             sizes = [size]
         sizes, tiles = [fit.at(size).image_size for size in sizes or [fit.image_size]], bool(tiles)
