@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ from PIL import Image
 from torch import Tensor, nn
 from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
+from modeling_paml.boxes import to_xyxy
 from paml.core.downloads import locate
 from paml.core.files import atomic_folder
+from paml.grounding.example_views import Example
 from paml.processing.photos import load_photo
 from paml.processing.phrases import Grounded
 from paml.processing.suppression import MIN_SCORE, keep
@@ -54,19 +57,14 @@ class OwlVit:
         boxes, scores = self.predict(path, phrases)
         best, labels = scores.max(0)
         stock = _rows(phrases, *(each[best >= MIN_SCORE] for each in (labels, boxes, best)))
-        top, tokens = scores.topk(_of_base("config.json")["num_candidates"])
-        demotion = _of_base("processor_config.json")["image_processor"]["instance_threshold"]
-        kept = keep(boxes[tokens].numpy(), top.numpy(), 0, True, demotion)
-        return [stock, _rows(phrases, *map(torch.from_numpy, kept))]
+        return [stock, _as_base_reports(phrases, boxes, scores)]
 
     @torch.inference_mode()
     def predict(self, path: str, phrases: list[str]) -> tuple[Tensor, Tensor]:
         """Return the boxes (tokens, 4) in pixel xyxy, and the scores (phrases, tokens)."""
         photo = load_photo(path)
         boxes_cxcywh, logits = self.network(**self.prepare(photo, phrases))
-        centre, size = boxes_cxcywh.chunk(2, -1)
-        corners = torch.cat([centre - size / 2, centre + size / 2], -1).clamp(0, 1)
-        return corners * torch.tensor(photo.size * 2), logits.T.sigmoid()
+        return _to_pixels(boxes_cxcywh, photo), logits.T.sigmoid()
 
     def prepare(self, photo: Image.Image, phrases: list[str]) -> dict[str, Tensor]:
         text = self.processor.tokenizer(
@@ -110,6 +108,50 @@ class OwlVitInt8(OwlVit):
             per_channel=True,
             reduce_range=not torch.cpu.get_capabilities().get("avx512_vnni"),
         )
+
+
+def image_guided(crops: Sequence[Example]) -> Callable[[str], Grounded]:
+    """The steps of `image_guided_detection`, with each photo encoded once for all the crops, and
+    then `base`'s post-processing. Its logits are scaled down, or its scores would tie at 1.
+    """
+    model = _published().network.model
+    maps = torch.cat([_feature_map(crop.photo) for crop in crops])
+    with torch.inference_mode():
+        queries = model.embed_image_query(maps.flatten(1, 2), maps)[0].transpose(0, 1)
+
+    @torch.inference_mode()
+    def detect(path: str) -> Grounded:
+        features = (grid := _feature_map_of_file(path)).flatten(1, 2)
+        boxes = _to_pixels(model.box_predictor(features, grid)[0], load_photo(path))
+        scores = (model.class_predictor(features, queries)[0][0].T / 4).sigmoid()
+        return _as_base_reports([crop.boxes[0][0] for crop in crops], boxes, scores)
+
+    return detect
+
+
+@cache
+def _published() -> Any:
+    return OwlVit()
+
+
+@torch.no_grad()
+def _feature_map(photo: Any) -> Tensor:
+    pixels = _published().prepare(load_photo(photo), [""])["pixel_values"]
+    return _published().network.model.image_embedder(pixels)[0]
+
+
+_feature_map_of_file = cache(_feature_map)
+
+
+def _to_pixels(boxes_cxcywh: Tensor, photo: Image.Image) -> Tensor:
+    return to_xyxy(boxes_cxcywh).clamp(0, 1) * torch.tensor(photo.size * 2)
+
+
+def _as_base_reports(phrases: list[str], boxes_xyxy: Tensor, scores: Tensor) -> Grounded:
+    top, tokens = scores.topk(_of_base("config.json")["num_candidates"])
+    demotion = _of_base("processor_config.json")["image_processor"]["instance_threshold"]
+    kept = keep(boxes_xyxy[tokens].numpy(), top.numpy(), 0, True, demotion)
+    return _rows(phrases, *map(torch.from_numpy, kept))
 
 
 def _of_base(name: str) -> Any:

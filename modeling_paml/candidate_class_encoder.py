@@ -20,6 +20,7 @@ from .candidate_encoder import (
 )
 from .candidate_lexicon import ClassNames
 from .candidate_role_encoder import RoleEncoder
+from .candidate_roles import NOUN
 from .configuration_paml import CandidateConfig
 
 
@@ -105,6 +106,14 @@ class ClassEncoder(CandidateEncoder):
 
 class RoleClassEncoder(ClassEncoder, RoleEncoder):
     """The class head's logits go in for the subject's."""
+
+    def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
+        """A class's name is one noun, whatever the tagger makes of "sku-4471" or "left-glove"."""
+        (roles, singular_ids), is_name = (
+            super().read_roles(input_ids),
+            self.class_names(input_ids)[1],
+        )
+        return roles.where(~is_name, NOUN), singular_ids.where(~is_name, input_ids)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
         """As log-probabilities, so that "the right one" can be less sure than the best one."""

@@ -7,13 +7,35 @@ import pytest
 from paml import Grounder
 from paml.core.example import PHRASES, example_photo
 from paml.grounding.evaluation.overlap import box_ious
+from paml.grounding.onnx.export import settings_for
+from support import run_python
 
 ASKED = ["the woman", "a flag"]
 
 
 @pytest.fixture(scope="module")
 def ground():
+    script = "import sys; sys.modules.update(torch=None, transformers=None); import paml.__main__"
+    run_python("-c", script, "ground", "example", "dog", "--model", "base-int8")
     return Grounder.load("base-int8")
+
+
+def test_its_graphs_are_those_of_todays_base(ground):
+    """If not, run `python -m paml.weights.graphs`."""
+    base, phrases = Grounder.load(device="cpu").backend, [*PHRASES, "the hat above two dogs"]
+    assert ground.backend.settings == settings_for(base.model, base.processor, "int8")
+    photo = base.encode([example_photo()])
+    arrays = {name: each.numpy() for name, each in zip(photo._fields, photo[:5], strict=False)}
+    [ours], [theirs] = (
+        ground.backend.ground([arrays], [phrases])[0],
+        base.ground(photo, [phrases])[0],
+    )
+    assert ours["scores"] == pytest.approx(theirs["scores"], abs=0.05)
+    [ours], [theirs] = ground.backend.estimate([arrays], [phrases]), base.estimate(photo, [phrases])
+    assert ours["candidate_scores"][:, 0] == pytest.approx(
+        theirs["candidate_scores"][:, 0], abs=0.05
+    )
+    assert ours["is_name"].tolist() == theirs["is_name"].tolist()
 
 
 @pytest.mark.parametrize("flags", [[], ["--all"], ["--size", 384], ["--size", 384, "--tiles"]])

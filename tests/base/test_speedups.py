@@ -13,14 +13,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
+from safetensors.numpy import save_file
 
 from paml import Grounder
 from paml.core import downloads
 from paml.grounding.evaluation.overlap import box_ious
-from paml.grounding.onnx import built_in, quantization
+from paml.grounding.onnx import built_in, quantization, weightless
+from paml.grounding.onnx.smoothing import smooth
 from paml.grounding.phrase_cache import PhraseCache
 from paml.processing.suppression import BLOCK, suppress
-from support import ROOT, near, run_python, squares, write_squares
+from support import ROOT, near, squares, write_squares
 
 PHOTO = squares(4, (200, 120))[0]
 STORED = ROOT / "tests" / "stored"
@@ -74,7 +76,9 @@ def test_smoothing_tames_a_loud_channel_and_changes_no_output(tiny_base_folder):
     norm, pixels = tower.encoder.layers[0].layer_norm1, torch.randn(1, 3, 32, 32)
     norm.weight[3] *= 100
     before = copy.deepcopy(tower)
-    quantization.smooth(detector.vision_layers(), lambda: tower(pixels, True))
+    factors = smooth(detector, lambda: tower(pixels, True))
+    own = factors["owlvit.vision_model.encoder.layers.0.layer_norm1.weight"]
+    torch.testing.assert_close(norm.weight, own * before.encoder.layers[0].layer_norm1.weight)
     assert norm.weight[3].abs() < 20 * norm.weight.abs().median()
     other = torch.randn(2, 3, 32, 32)
     torch.testing.assert_close(tower(other, True)[0], before(other, True)[0], atol=1e-3, rtol=0)
@@ -109,6 +113,19 @@ def test_an_int8_product_is_near_the_exact_one(by_row):
     assert np.array_equal(beside_a_loud_one[:5], found) == by_row
 
 
+def test_a_graph_gets_back_the_weights_that_were_taken_out(tmp_path):
+    square, half, own = np.random.default_rng(0).normal(size=(3, 16, 16)).astype(np.float32)
+    save_file({"square": square, "half": half.astype(np.float16)}, path := tmp_path / "weights")
+    values = [square.T, half.astype(np.float16).astype(np.float32).ravel(), own]
+    graph = helper.make_graph([], "weights", [], [], map(numpy_helper.from_array, values))
+    weightless.take_out_weights(graph, {"file": path})
+    assert own.nbytes < graph.ByteSize() < 1.3 * own.nbytes
+    weightless.put_in_weights(graph, {"file": path}, {"square": np.arange(16)})
+    values[0] = (square * np.arange(16, dtype=np.float32)).T
+    for weight, expected in zip(graph.initializer, values, strict=True):
+        np.testing.assert_allclose(numpy_helper.to_array(weight), expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("count", [1, 2, 7, 50])
 def test_workers_share_an_exports_phrases_and_change_no_box(monkeypatch, count):
     phrases = [" ".join(["a", *["red"] * (n % 5), "square", *"a" * (n // 5)]) for n in range(count)]
@@ -132,15 +149,16 @@ def test_an_export_of_format_4_gives_its_stored_instances():
 
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
-    """A stored export stands in for the slow one, which `test_base_int8.py` makes."""
+    """A stored export stands in for the real one, which `test_base_int8.py` makes."""
     made = []
 
-    def export_onnx(model, folder, precision):
-        made.append((model, precision))
-        shutil.copytree(STORED / "onnx-4", folder)
+    def build(folder, traced):
+        made.append(traced)
+        shutil.copytree(STORED / "onnx-4", folder, dirs_exist_ok=True)
 
     monkeypatch.setenv("PAML_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("paml.grounding.onnx.export.export_onnx", export_onnx)
+    monkeypatch.setattr(built_in, "build", build)
+    monkeypatch.setattr(built_in, "FILES", [n for n in built_in.FILES if n != "estimates.onnx"])
     return made
 
 
@@ -148,11 +166,9 @@ def test_base_int8_is_built_on_first_use_and_again_if_a_file_goes(paml, builds, 
     command = "ground", "example", "dog", "--model", "base-int8"
     first, second = paml(*command), paml(*command)
     assert first[:2] == second[:2] and "Building base-int8" in first[2] and not second[2]
-    assert builds == [(downloads.BASE, "int8")]
+    assert builds == [downloads.BASE_GRAPHS]
     (downloads.locate("base-int8") / built_in.FILES[0]).unlink()
     assert paml(*command)[:2] == first[:2] and len(builds) == 2
-    script = "import sys; sys.modules.update(torch=None, transformers=None); import paml.__main__"
-    assert run_python("-c", script, *command).stdout == first[1]
 
 
 def test_other_weights_get_another_base_int8(monkeypatch):
@@ -170,10 +186,9 @@ def test_base_int8_is_evaluated_but_not_trained_or_exported(paml, builds, tmp_pa
     assert not (downloads.locate("base-int8") / "results.json").exists()
 
 
-def test_base_int8_names_its_missing_extra_before_it_builds(paml, builds, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
-    for name in ("export", "graphs"):
-        monkeypatch.delitem(sys.modules, f"paml.grounding.onnx.{name}")
+def test_base_int8_names_its_missing_extra(paml, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("PAML_CACHE", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(SystemExit):
         paml("ground", "example", "dog", "--model", "base-int8")
     assert '".[onnx]"' in capsys.readouterr().err
