@@ -109,10 +109,8 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
 
     def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
         """A class's name is one noun, whatever the tagger makes of "sku-4471" or "left-glove"."""
-        (roles, singular_ids), is_name = (
-            super().read_roles(input_ids),
-            self.class_names(input_ids)[1],
-        )
+        roles, singular_ids = super().read_roles(input_ids)
+        is_name = self.class_names(input_ids)[1]
         return roles.where(~is_name, NOUN), singular_ids.where(~is_name, input_ids)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ QUERY_SPREAD, BIAS_SPREAD, EXAMPLE_WEIGHT, STEPS = 0.3, 5.0, 30.0, 30
 UNBOXED_MARGIN, LEAST_WEIGHT = 2.0, 0.2
 # A name gets half of its share where its logit is this far under the best everyday name's.
 NAME_SHARE, NAME_MARGIN, NAME_SHARPNESS = 0.7, 1.8, 2.5
-MARGIN, MARGIN_WEIGHTS = 1.7, (0.6, 1.0, 0.6, -2.0)  # of the terms in `_margins`
+MARGIN, MARGIN_WEIGHTS = 1.8, (0.6, 1.0, 0.6, -2.0, -0.8)  # of the terms in `_margins`
 
 
 @torch.no_grad()
@@ -120,10 +120,11 @@ def _margins(logits: Tensor, support: Support, num_views: int, name_shares: Tens
     """How far over the threshold each class's mean example is to lie, which has a logit of 0.
 
     The fit flatters its own examples. So the threshold lies towards the best of the other tokens,
-    and yet lower for few examples, for crops, and with no name to go by.
+    and yet lower for few examples, for crops, with no name to go by, and with rival classes.
     """
     is_other = (support.weights == 1) & (support.is_example == 0)
     others = logits.where(is_other, logits.min()).topk(max(1, num_views // 4), dim=0).values.mean(0)
     crop_shares = (_pooling(support) * support.is_crop).sum(0)
-    terms = -others, support.is_example.sum(0).rsqrt(), crop_shares, name_shares
+    loneness = torch.full_like(others, 1 / len(others))
+    terms = -others, support.is_example.sum(0).rsqrt(), crop_shares, name_shares, loneness
     return torch.stack(terms, -1) @ logits.new_tensor(MARGIN_WEIGHTS) + MARGIN

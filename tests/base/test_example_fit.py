@@ -16,7 +16,7 @@ from paml.grounding.examples import Examples
 from paml.grounding.onnx.export import PHOTO as COFFEE
 from support import ROOT, squares
 
-HELMET = [277, 345, 505, 512]
+HELMET, SHUTTLE = [277, 345, 505, 512], [355, 0, 470, 290]
 
 
 def test_the_regression_is_scikit_learns(monkeypatch):
@@ -40,20 +40,19 @@ def test_a_rare_class_keeps_its_photos_in_a_large_set(monkeypatch):
 
 def test_each_crop_lies_in_its_box_on_two_sheets():
     sizes = [(10, 30), (2000, 3), (1, 1), (300, 300), (40, 20)]
-    examples = [
-        Example(Image.new("RGB", s, (n, 0, 9)), [(str(n), None)]) for n, s in enumerate(sizes)
-    ]
+    crops = (Image.new("RGB", size, (n, 0, 9)) for n, size in enumerate(sizes))
+    examples = [Example(crop, [(str(n), None)]) for n, crop in enumerate(crops)]
     views, seen = list(views_of(examples)), []
     for view in views:
         for name, box in zip(view.names, view.boxes_xyxy * 576, strict=True):
-            assert view.picture.crop(box).getcolors()[0][1:] == ((int(name), 0, 9),)
+            assert view.picture.crop(tuple(box)).getcolors()[0][1:] == ((int(name), 0, 9),)
             seen.append(name)
     assert sorted(seen) == sorted("01234" * 2) and len(views) == count_views(examples) == 7
 
 
 def test_examples_leave_a_detectors_own_classes_as_they_were():
-    before, (photo, boxes) = Grounder.load(ROOT / "tests/stored/detector-4", "cpu"), squares(3)
-    after = before.with_examples(Examples([Example(photo, [("new", [*boxes.values()][0])])]))
+    before, photo = Grounder.load(ROOT / "tests/stored/detector-4", "cpu"), squares(3)[0]
+    after = before.with_examples(Examples([Example(photo, [("new", [4, 4, 44, 60])])]))
     assert after.classes == [*before.classes, "new"]
     for name in before.classes:
         [ours], [theirs] = (each(photo, [name], 0) for each in (after, before))

@@ -29,11 +29,8 @@ def test_base_skips_many_names_and_gives_the_same_boxes():
 @torch.no_grad()
 def test_an_estimate_is_the_teachers_score_or_the_class_heads():
     ground, photo = Grounder.load(ROOT / "tests/stored/detector-4", "cpu"), squares(2)[0]
-    encoded, phrases, model = (
-        ground.backend.encode([photo]),
-        [ground.classes[0], "dog"],
-        ground.model,
-    )
+    encoded, model = ground.backend.encode([photo]), ground.model
+    phrases = [ground.classes[0], "dog"]
     [estimate], seen = ground.backend.estimate(encoded, [phrases]), []
     model.encoder.register_forward_hook(lambda _, __, candidates: seen.append(candidates))
     model.config.num_candidates = 99  # all tokens

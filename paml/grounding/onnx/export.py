@@ -45,7 +45,7 @@ PHRASES = [
 
 class Tolerance(NamedTuple):
     """box: how far an edge may move, as a share of the photo. moved: the share of boxes that may
-    move further. score: how far any score may.
+    move further. score: how far the score of any other box may.
     """
 
     box: float
@@ -53,7 +53,7 @@ class Tolerance(NamedTuple):
     score: float
 
 
-# Rounding to int8 can tip a close call to another box, but that one's score is close too.
+# Rounding to int8 can tip a close call to another box, which has a score of its own.
 TOLERANCES = {"fp32": Tolerance(1e-3, 0, 1e-3), "int8": Tolerance(0.05, 0.25, 0.25)}
 
 
@@ -124,10 +124,10 @@ def check_export(partial: Path, expected: Proposals, folder: Path) -> None:
     found = sample_answers(backend := OnnxBackend(partial))
     allowed = TOLERANCES[backend.precision]
     has_moved = ~(np.abs(found.boxes_xyxy - expected.boxes_xyxy).max(-1) <= allowed.box)
-    score_gap = np.abs(found.scores - expected.scores).max()
+    score_gap = np.abs(found.scores - expected.scores)[~has_moved].max(initial=0)
     report = (
         f"{has_moved.sum()} of {len(has_moved)} test boxes differ from PyTorch's by more than "
-        f"{allowed.box:.1%} of the photo, and the scores by up to {score_gap:.2g}"
+        f"{allowed.box:.1%} of the photo, and the others' scores by up to {score_gap:.2g}"
     )
     if not (has_moved.mean() <= allowed.moved and score_gap <= allowed.score):
         raise PamlError(f"{folder}: not written, since {report}.")
