@@ -139,7 +139,8 @@ def export(tmp_path_factory):
 @pytest.fixture(scope="module")
 def detector(export, tiny_base_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "detector"
-    assert train_in_process("--init", tiny_base_folder, "--data", export, "--output", folder) == 0
+    flags = "--data", export, "--output", folder, "--image-sizes", 32
+    assert train_in_process("--init", tiny_base_folder, *flags) == 0
     return folder
 
 
@@ -234,6 +235,11 @@ def test_a_run_with_tiles_resumes_exactly_and_its_model_remembers_them(train, tm
     assert len(Grounder.load(tmp_path / "more").crop(PHOTO).windows) > 1
 
 
+def test_a_run_says_and_stores_the_size_that_it_chose(train, tmp_path):
+    assert "Chose 40 pixels and no tiles" in train("--max-steps", 1)[2]  # two patches of 8 are 41%
+    assert Grounder.load(tmp_path / "run").resize_and_pad.image_size == 40
+
+
 def test_five_photos_keep_every_class_in_training_and_empty_ones_count(train, tmp_path):
     write_yolo(data := tmp_path / "few", CLASSES, train=range(5))
     for number in range(5):
@@ -245,7 +251,8 @@ def test_five_photos_keep_every_class_in_training_and_empty_ones_count(train, tm
 
 def test_a_detector_learns_more_classes_and_keeps_its_own(train, detector, tmp_path):
     write_yolo(data := tmp_path / "more", ["y1", "X2", "y3", "y4"], train=range(6))
-    assert train("--max-steps", 1, "--learning-rate", 1e-9, init=detector, data=data)[0] == 0
+    flags = "--max-steps", 1, "--learning-rate", 1e-9, "--image-sizes", 32
+    assert train(*flags, init=detector, data=data)[0] == 0
     before, after = Grounder.load(detector, "cpu"), Grounder.load(tmp_path / "run", "cpu")
     assert after.classes == [*CLASSES, "y1", "y3", "y4"]
     boxes = ([row["box"] for row in ground(PHOTO, CLASSES)] for ground in (before, after))
