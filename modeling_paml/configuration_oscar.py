@@ -10,9 +10,11 @@ from .migrations import migrate_captioner
 
 POSITION_ENCODINGS = ("none", "sine", "irpe")
 IRPE_MODES = ("contextual", "bias")
+MOST_NAMES = 4  # each doubles the beams
 NAME_SETTINGS = (
-    *("name_threshold", "name_threshold_with_people", "name_min_area", "person_threshold"),
-    *("seen_threshold", "sure_threshold", "familiar_prior", "tag_margin", "copy_penalty"),
+    *("area_weight", "count_margin", "repeat_overlap", "detail_threshold", "sure_threshold"),
+    *("max_names", "name_threshold", "name_threshold_with_people", "name_min_area"),
+    *("copy_penalty", "token_reward"),
 )
 
 
@@ -60,18 +62,26 @@ class OscarConfig(VersionedConfig):
     same_tag_iou: float | int = 0.5
     other_tag_iou: float | int = 0.8
 
-    # The names that constrain a caption. An object needs this score and this share of the photo.
+    # The lexicon, which checks a caption's phrases. Format 2 had a list of names in its place.
+    num_queries: int = 0
+    num_attributes: int = 0
+    num_phrases: int = 0
     num_names: int = 0
-    name_threshold: float | int = 0.05
-    name_threshold_with_people: float | int = 0.3
+    area_weight: float | int = 0.3  # of the log of its area, in whether a thing is found
+    count_margin: float | int = 1.0  # how far an instance's logit may lie behind the best one's
+    repeat_overlap: float | int = 0.7  # two boxes are one instance if one has this share inside
+    # With no person or familiar thing, what is not a name needs one of these scores.
+    detail_threshold: float | int = 0.06
+    sure_threshold: float | int = 0.45  # an object with this score is a name at any size
+
+    # The names that a caption must say. Each needs this score and this share of the photo.
+    max_names: int = 2
+    name_threshold: float | int = 0.1
+    name_threshold_with_people: float | int = 0.3  # and for a second name
     name_min_area: float | int = 0.1
-    person_threshold: float | int = 0.1  # a photo has a person at this score
-    seen_threshold: float | int = 0.05  # a name that no token has at this score is not written
-    sure_threshold: float | int = 0.3  # with no person, an object with this score may be any size
-    familiar_prior: float | int = 2.5  # at small sizes, many a dog is taken for a rarer animal
-    tag_margin: float | int = 0.8  # a token that is clearly rather a tag, as a wall is, has no name
     # About what the model pays for a word of its own, so a search neither seeks nor shuns a copy.
     copy_penalty: float | int = 1.0
+    token_reward: float | int = 0.8  # or the shortest captions would crowd out the others
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.hidden_size % self.num_attention_heads:
@@ -86,8 +96,10 @@ class OscarConfig(VersionedConfig):
             raise ValueError("irpe_on holds some of the letters q, k and v")
         if self.irpe_mode == "bias" and "v" in self.irpe_on:
             raise ValueError("iRPE's bias mode has no form for the values. Set irpe_on to qk.")
-        if self.num_names and not self.detector_config:
-            raise ValueError("num_names needs a detector")
+        if (self.num_phrases or self.num_names) and not self.detector_config:
+            raise ValueError("a lexicon needs a detector")
+        if self.max_names not in range(MOST_NAMES + 1):
+            raise ValueError(f"max_names is from 0 to {MOST_NAMES}")
         super().__post_init__(**kwargs)
         self.auto_map = {
             "AutoConfig": "configuration_oscar.OscarConfig",
@@ -111,7 +123,7 @@ class OscarConfig(VersionedConfig):
                 "the model has no detector",
                 ("detector_threshold", "same_tag_iou", "other_tag_iou"),
             )
-        if not self.num_names:
+        if not (self.num_phrases or self.num_names):
             yield "the model has no names", NAME_SETTINGS
 
 

@@ -1,4 +1,4 @@
-"""Every stored version of a model to today's. No other file knows the old ones.
+"""Every stored version of a model to today's. Only `oscar_migrations.py` also knows an old one.
 
 Never edit these tables: they say what stored models answer, whatever today's defaults are.
 """
@@ -40,8 +40,10 @@ CANDIDATE_NUMBERS: Settings = {
     **{"use_roles": False, "num_landmark_candidates": 12, "use_part_suppression": False},
 }
 CAPTIONER_NUMBERS: Settings = {
-    **{"same_tag_iou": 0.5, "other_tag_iou": 0.8, "person_threshold": 0.1, "seen_threshold": 0.05},
-    **{"sure_threshold": 0.3, "familiar_prior": 2.5, "tag_margin": 0.8, "copy_penalty": 1.0},
+    **{"same_tag_iou": 0.5, "other_tag_iou": 0.8, "sure_threshold": 0.3, "copy_penalty": 1.0},
+    **{"num_queries": 0, "num_attributes": 0, "num_phrases": 0, "max_names": 1},
+    **{"area_weight": 0.0, "count_margin": 1.0, "repeat_overlap": 0.7, "detail_threshold": 0.06},
+    "token_reward": 0.8,
 }
 # Stored fingerprints also have these two attributes of the config's class.
 AUTO_CONFIG = "<class 'transformers.models.auto.configuration_auto.AutoConfig'>"

@@ -18,8 +18,10 @@ from .detector import Tokens
 from .oscar_decoding import CachedDecoding, UncachedDecoding
 from .oscar_embeddings import RegionEmbeddings, WordEmbeddings, WordHead
 from .oscar_generation import GenerationSettings, find_captions
+from .oscar_instances import each_photo
 from .oscar_layouts import Captions, Context, choose_layout
-from .oscar_naming import Constraint, Names
+from .oscar_lexicon import Lexicon
+from .oscar_migrations import NameList
 from .oscar_next_token import LogitsProcessor, NextToken
 from .oscar_regions import RegionDetector, Regions
 from .oscar_stream import Stream
@@ -32,11 +34,13 @@ from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
 from .detector_prefix_trees import in_trees  # noqa: F401
 from .migrations import current_name  # noqa: F401
+from .oscar_constraints import Constraint  # noqa: F401
 from .oscar_positions import RegionBlock  # noqa: F401
 from .oscar_search import beam_search  # noqa: F401
 from .positions import bucket  # noqa: F401
 
 TAG_PIECES = 3  # the most tokens in one of the detector's tags
+Tables = RegionDetector | Lexicon | NameList
 
 
 @dataclass
@@ -74,13 +78,15 @@ class OscarModel(PreTrainedModel):
 
     def __init__(self, config: OscarConfig) -> None:
         super().__init__(config)
-        self.detector = self.names = None
+        self.detector = None
+        self.names: Lexicon | NameList | None = None
         if config.detector_config:
             self.detector = RegionDetector(config)
             tag_tokens = torch.empty(len(config.tags), TAG_PIECES, dtype=torch.long)
             self.register_buffer("tag_tokens", tag_tokens)
-            if config.num_names:
-                self.names = Names(config, self.detector.sizes.query_size)
+            if config.num_phrases or config.num_names:
+                kind = Lexicon if config.num_phrases else NameList
+                self.names = kind(config, self.detector.sizes.query_size)
         self.embeddings = WordEmbeddings(config)
         self.regions = RegionEmbeddings(config)
         self.stream = Stream(config)
@@ -191,7 +197,8 @@ class OscarModel(PreTrainedModel):
         """Return token ids from [CLS] on, `num_return_sequences` rows a photo.
 
         arguments: those of `embed_photos`, and the fields of `GenerationSettings`.
-        name_objects: where the model has names, each caption says its photo's prominent object.
+        name_objects: where the model has a lexicon, a caption names the photo's prominent objects,
+            and has no phrase that the detector does not bear out.
         tokens: what `detector.detect` gave, in place of `pixel_values`.
         """
         inputs = inspect.signature(self.embed_photos).parameters
@@ -199,13 +206,13 @@ class OscarModel(PreTrainedModel):
         settings, config = GenerationSettings.of(generation_config, arguments), self.config
         steps = min(settings.steps, config.max_caption_length - 1)
 
-        constraints: list[Constraint | None] = []
+        constraints = []
         if self.detector is not None and photos.get("region_features") is None:
             if tokens is None:
                 tokens = self.detector.detect(required(pixel_values, "pixel_values"))
             photos = self.region_inputs(self.detector.select(tokens, config.max_regions))
             if name_objects and self.names is not None:
-                constraints = self.names(tokens, self.detector.tag_embeddings)
+                constraints = list(map(self.names, each_photo(tokens)))
         context = self.embed_photos(pixel_values, **photos)
 
         decoding = CachedDecoding if settings.use_cache else UncachedDecoding
@@ -216,14 +223,20 @@ class OscarModel(PreTrainedModel):
             settings.processors(logits_processor),
             constraints,
             steps,
-            is_beam_search=settings.beams > 1,
+            is_beam_search=settings.beams > 1 or bool(constraints and not settings.do_sample),
         )
         return step.ids[find_captions(step, len(context.mask), settings, steps)]
 
-    def add_words(self, token_ids: Tensor) -> None:
-        """Let the model write these tokens too. Pass those of all training captions."""
-        config = self.config
-        counts = token_ids.flatten().bincount(minlength=config.vocab_size)
+    def add_words(self, token_ids: Tensor, tag_ids: Tensor | None = None) -> None:
+        """Let the model write these tokens too. Pass those of all training captions.
+
+        They are then its own, which the lexicon no longer checks. `tag_ids` are only to be scored.
+        """
+        config, token_ids = self.config, token_ids.flatten()
+        if isinstance(self.names, Lexicon):
+            self.names.is_free[token_ids] = True
+        token_ids = token_ids if tag_ids is None else torch.cat([token_ids, tag_ids])
+        counts = token_ids.bincount(minlength=config.vocab_size)
         counts[[config.pad_token_id, config.cls_token_id, config.mask_token_id]] = 0
         counts[config.sep_token_id].clamp_(min=1)
         self.word_head.meet(counts.to(self.device))
@@ -249,7 +262,7 @@ class OscarModel(PreTrainedModel):
         elif isinstance(module, nn.LayerNorm):
             init.ones_(module.weight)
             init.zeros_(module.bias)
-        elif isinstance(module, nn.ParameterDict | WordHead | RegionDetector | Names | OscarModel):
+        elif isinstance(module, nn.ParameterDict | WordHead | Tables | OscarModel):
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 init.zeros_(tensor)
 

@@ -71,9 +71,10 @@ class GenerationSettings:
 def find_captions(step: NextToken, photos: int, settings: GenerationSettings, steps: int) -> Tensor:
     """Run the search that `settings` ask for. The captions are in places of `step.ids`."""
     rows, limits = torch.arange(photos, device=step.ids.device), (step.end, step.padding, steps)
-    if settings.beams > 1:
+    if step.is_beam_search:
         first = torch.full_like(rows[:, None], step.start)
-        found = beam_search(step, first, settings.beams, *limits, settings.length_penalty)
+        penalty, states = settings.length_penalty, step.num_states
+        found = beam_search(step, first, settings.beams, *limits, penalty, states)
         return found[:, : settings.num_return_sequences].flatten(0, 1)
     rows = rows.repeat_interleave(settings.num_return_sequences)
     first = torch.full_like(rows[:, None], step.start)

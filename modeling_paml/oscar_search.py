@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 # Takes the captions so far, and the row of the previous call that each one continues. On the first
-# call those are the photos. Returns the log-probabilities of each caption's next token.
-Step = Callable[[Tensor, Tensor], Tensor]
+# call those are the photos. Returns the log-probabilities of each caption's next token, and the
+# state of its constraint that each token leads to.
+Step = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def best(scores: Tensor) -> Tensor:
@@ -36,7 +37,7 @@ def search(
     """Extend `first`, (captions, 1), by the tokens that `choose` takes from their scores."""
     captions, open_rows = first, torch.arange(len(first), device=first.device)
     for _ in range(max_new_tokens):
-        chosen = choose(step(captions[open_rows], rows))
+        chosen = choose(step(captions[open_rows], rows)[0])
         column = torch.full_like(first, padding).index_copy(0, open_rows, chosen[:, None])
         captions = torch.cat([captions, column], 1)
         rows = (chosen != end).nonzero()[:, 0]
@@ -54,34 +55,46 @@ def beam_search(
     padding: int,
     max_new_tokens: int,
     length_penalty: float,
+    num_states: int = 1,
 ) -> Tensor:
     """Return each photo's beams, best first: (photos, beams, tokens).
 
+    Each state has beams of its own, so a caption competes only with those that owe the same names.
     A finished caption keeps its place in the beam while its probability is among the highest. At
-    the end they are ranked by log-probability over length to the power of `length_penalty`.
+    the end they are ranked by state, and then by log-probability over length to the power of
+    `length_penalty`. Where the best state has too few captions, its first stands in.
     """
     photos = torch.arange(len(first), device=first.device)
-    captions = first[:, None].repeat(1, beams, 1)
+    states = torch.arange(num_states, device=first.device)
+    own_states = states.repeat_interleave(beams)
+    captions = first[:, None].repeat(1, num_states * beams, 1)
     totals = torch.full(captions.shape[:2], -torch.inf, device=first.device)
     totals[:, 0] = 0
     lengths, is_open, rows = torch.zeros_like(totals), totals.isfinite(), photos
     for _ in range(max_new_tokens):
-        scores = step(captions[is_open], rows)
-        top, tokens = scores.topk(min(beams, scores.shape[1]))
-        gains = totals.new_full((*totals.shape, top.shape[1]), -torch.inf)
-        gains[..., 0] = 0  # a finished caption goes on in one way, with padding
+        scores, next_states = step(captions[is_open], rows)
+        by_state = scores[:, None].where(next_states[:, None] == states[:, None], -torch.inf)
+        top, tokens = by_state.topk(min(beams, scores.shape[1]))
+        gains = totals.new_full((*totals.shape, *top.shape[1:]), -torch.inf)
+        # A finished caption goes on in one way, with padding.
+        gains[..., 0] = torch.where(own_states[:, None] == states, 0, -torch.inf)
         choices = torch.full_like(gains, padding, dtype=torch.long)
         gains[is_open], choices[is_open] = top, tokens
 
-        totals, places = (totals[..., None] + gains).flatten(1).topk(beams)
-        chosen, parents = choices.flatten(1).gather(1, places), places // top.shape[1]
-        origin = photos[:, None], parents
+        totals, places = (totals[..., None, None] + gains).transpose(1, 2).flatten(2).topk(beams)
+        chosen = choices.transpose(1, 2).flatten(2).gather(2, places).flatten(1)
+        totals, origin = totals.flatten(1), (photos[:, None], places.flatten(1) // top.shape[2])
         captions = torch.cat([captions[origin], chosen[..., None]], -1)
         lengths = (lengths + is_open)[origin]
         previous_row = (is_open.flatten().cumsum(0) - 1).view_as(is_open)[origin]
         is_open = is_open[origin] & (chosen != end) & totals.isfinite()
+        # Under constraints, the first state has the finished captions. What trails them all goes.
+        is_open &= totals >= totals[:, beams - 1 : beams]
         rows = previous_row[is_open]
         if not len(rows):
             break
     order = (totals / lengths.clamp(min=1) ** length_penalty).argsort(descending=True, stable=True)
-    return captions[photos[:, None], order]
+    ranks = own_states.where(totals.isfinite(), num_states).gather(1, order)
+    ranks, places = (each[:, :beams] for each in ranks.sort(stable=True))
+    order = order.gather(1, places)
+    return captions[photos[:, None], order.where(ranks == ranks[:, :1], order[:, :1])]

@@ -1,93 +1,104 @@
-"""`python -m paml.captioning.add_names MODEL OUTPUT` gives a captioner names to constrain it."""
+"""`python -m paml.captioning.add_names MODEL OUTPUT` gives a captioner a lexicon to check it."""
 
 import argparse
-import re
-import shutil
 import sys
-import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import torch
-from torch import Tensor
+from safetensors.torch import load_file
 
+from modeling_paml.configuration_oscar import OscarConfig
+from modeling_paml.detector import Tokens
 from modeling_paml.modeling_oscar import OscarModel
-from modeling_paml.oscar_naming import Names
+from modeling_paml.oscar_instances import Queries, each_photo
 
-from ..core.downloads import locate
-from ..core.english import plural
+from ..core.batching import batched
+from ..core.downloads import CAPTIONER, locate
 from ..core.errors import PamlError, run_command
 from ..core.files import atomic_folder
-from ..core.models import save_model
+from ..core.models import HEAD_FILE, save_model
 from ..core.outputs import claim
-from ..core.provenance import TRAINING_FILE
-from .loading import load_captioner, set_size
+from ..core.progress import progress
+from ..core.provenance import Training, TrainingData
+from ..data import Corpus, load_corpus
+from ..processing.processing_oscar import OscarProcessor
+from .calibration import calibrate
+from .hallucination import classes_by_photo
+from .lexicon import Words, add_lexicon
+from .loading import LOADER, load_captioner, set_size
 from .regions.detection import PretrainedDetector
 
-NAMES_FILE = Path(__file__).parent / "regions" / "names.toml"
-KINDS = "people", "familiar", "animals", "vehicles", "things"  # in the model's order
+FITTED = ("corrections", "biases", "thresholds")
 
 
-@torch.no_grad()
-def add_names(
-    model: OscarModel,
-    tokenizer: Any,
-    lists: dict[str, Any],
-    embed: Callable[[Sequence[str]], Tensor],
+def copy_with_names(
+    source: str,
+    output: Path,
+    size: int | None = None,
+    boxes: str | None = None,
+    terms: str | None = None,
 ) -> None:
-    """`lists` is laid out as NAMES_FILE is. `embed` gives the detector's queries for bare nouns."""
-
-    def encode(text: str) -> list[int]:
-        return tokenizer(text, add_special_tokens=False)["input_ids"]
-
-    def whole_tokens(words: list[str]) -> list[int]:
-        """One piece of a longer word could be part of any other."""
-        return [ids[0] for ids in map(encode, words) if len(ids) == 1]
-
-    entries = [
-        (kind, query, said.split("/"))
-        for kind, section in enumerate(KINDS)
-        for line in lists.get(section, "").splitlines()
-        for query, _, said in (entry.strip().rpartition(": ") for entry in line.split(","))
-    ]
-    model.config.num_names = len(entries)
-    nouns = [query or re.sub("^an? ", "", phrase) for _, query, (phrase, *_) in entries]
-    queries = embed(nouns)
-    names = model.names = Names(model.config, queries.shape[1])
-    names.embeddings.copy_(queries)
-    names.link.fill_(encode(lists["link"])[0])
-    for row, (kind, _, (phrase, *others)) in enumerate(entries):
-        forms = [form for word in (phrase.split()[-1], *others) for form in (word, plural(word))]
-        names.kinds[row] = kind
-        for table, ids in (names.phrases, encode(phrase)), (names.words, whole_tokens(forms)):
-            table[row] = torch.tensor(ids + [-1] * (table.shape[1] - len(ids)))
-    # A piece that goes on with a word would turn "a salad" into "a salader".
-    endings = [number for token, number in tokenizer.get_vocab().items() if token.startswith("##")]
-    names.unsuited.zero_()
-    for row, section in zip(names.unsuited, KINDS, strict=True):
-        listed = " ".join(lists["unsuited"].get(each, "") for each in ("all", section))
-        row[[*endings, *whole_tokens(listed.split())]] = True
-
-
-def copy_with_names(source: str, output: Path, size: int | None = None) -> None:
     model, processor = load_captioner(source)
-    config, folder = model.config, locate(source)
+    config, folder, words = model.config, locate(source), Words()
     if model.detector is None:
         raise PamlError(f"{source}: it has no detector, which is what finds the names")
     set_size(model, processor, size)
-    with claim([output], [folder]), atomic_folder(output) as staged:
+    corpus = load_corpus(boxes) if boxes else None
+    with claim([output], [folder, boxes]), atomic_folder(output) as staged:
         embed = PretrainedDetector(str(config.vision_backbone), config.vision_revision).embed
-        add_names(model, processor.tokenizer, tomllib.loads(NAMES_FILE.read_text("utf-8")), embed)
+        queries = add_lexicon(model, processor.tokenizer, words, embed).asked
+        if corpus:
+            _calibrate(queries, words, corpus, model, processor)
+        else:
+            _calibrate_as_built_in(queries, config)
         save_model(model, processor, staged)
-        if (folder / TRAINING_FILE).exists():
-            shutil.copyfile(folder / TRAINING_FILE, staged / TRAINING_FILE)
+        if training := Training.read(folder):
+            replace(training, data=training.data + _described(corpus, terms)).write(staged)
+
+
+def _calibrate(
+    queries: Queries, words: Words, corpus: Corpus, model: OscarModel, processor: OscarProcessor
+) -> None:
+    nouns = {name: words.classes.get(name, name) for name in corpus.classes}
+    things = {name: words.numbers[noun] for name, noun in nouns.items() if noun in words.numbers}
+    if not things:
+        raise PamlError(f"{corpus.name}: --boxes takes detection data with the lexicon's nouns")
+    present = classes_by_photo(corpus)
+
+    def photos() -> Iterator[tuple[Tokens, set[int]]]:
+        assert model.detector is not None
+        for paths in batched(progress(present, "Calibrating", "photos"), 8):
+            tokens = model.detector.detect(processor(paths)["pixel_values"])
+            for photo, path in zip(each_photo(tokens), paths, strict=True):
+                yield photo, {things[name] for name in present[path] & things.keys()}
+
+    calibrate(queries, photos(), set(things.values()))
+
+
+def _calibrate_as_built_in(queries: Queries, config: OscarConfig) -> None:
+    """Its numbers hold for any captioner with its detector and its list of things."""
+    own, same = LOADER.read_config(CAPTIONER), ("vision_backbone", "vision_revision", "num_queries")
+    if all(getattr(own, name) == getattr(config, name) for name in same):
+        weights = load_file(CAPTIONER / HEAD_FILE)
+        for name in FITTED:
+            getattr(queries, name).copy_(weights[f"names.{name}"])
+
+
+def _described(corpus: Corpus | None, terms: str | None) -> list[TrainingData]:
+    if corpus is None:
+        return []
+    description, terms = f"{corpus.describe()}, for the lexicon", terms or corpus.terms
+    return [TrainingData(corpus.key, description, terms, corpus.title, len(corpus.photos))]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a folder, a Hub id or a built-in name")
-    parser.add_argument("output", type=Path, help="a new folder")
-    parser.add_argument("--size", type=int, metavar="N", help="the copy's default size, in pixels")
+    add = parser.add_argument
+    add("source", metavar="model", help="a folder, a Hub id or a built-in name")
+    add("output", type=Path, help="a new folder")
+    add("--size", type=int, metavar="N", help="the copy's default size, in pixels")
+    add("--boxes", metavar="DATA", help="detection data to calibrate on (default: as built in)")
+    add("--terms", metavar="TEXT", help="that data's terms of use, for the model's card")
     args = parser.parse_args()
-    sys.exit(run_command(lambda: copy_with_names(args.model, args.output, args.size)))
+    sys.exit(run_command(lambda: copy_with_names(**vars(args))))

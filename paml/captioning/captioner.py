@@ -45,7 +45,7 @@ class Captioner:
     ) -> str:
         """One beam is greedy. `regions` are for a model that has no detector.
 
-        name_objects: where the model has names, the caption says the photo's prominent object.
+        name_objects: where the model has a lexicon, its detector checks the caption and adds names.
         """
         given = None if regions is None else [regions]
         return next(self.each([photo], 1, beams, given, name_objects))

@@ -36,7 +36,8 @@ def _answer(folder: Path, photo: Image.Image, phrases: list[str] | None) -> tupl
 
 
 def _results(results: Sequence[CaptionResult]) -> str:
-    metrics = CaptionResult.METRICS
+    measured = {key for result in results for key, *_ in result.metrics()}
+    metrics = {key: name for key, name in CaptionResult.METRICS.items() if key in measured}
     header = ["Data", "Photos", "Beams", *metrics.values(), "CIDEr's 95% interval"]
     rows = [
         [
@@ -47,6 +48,8 @@ def _results(results: Sequence[CaptionResult]) -> str:
         for result in results
     ]
     note = "`paml evaluate` measured these on these very weights. CIDEr is times 100."
+    if "chair_s" in measured:
+        note += " CHAIR is the percentage of captions (s), or of names (i), with an absent class."
     return paragraphs(table(header, rows), note)
 
 

@@ -145,7 +145,7 @@ def _start_from_bert(model: OscarModel, bert: Any) -> None:
 def _start_detector(model: OscarModel, pretrained: PretrainedDetector, tokenizer: Any) -> None:
     tags, detector = model.config.tags, model.detector
     assert detector is not None
-    detector.tag_embeddings.copy_(pretrained.embed(tags))
+    detector.tag_embeddings.copy_(pretrained.embed([f"a {tag}" for tag in tags]))
     detector.backbone = pretrained.image_half()
     model.tag_tokens.fill_(tokenizer.pad_token_id)
     pieces = tokenizer(tags, add_special_tokens=False, split_special_tokens=True)["input_ids"]

@@ -10,9 +10,10 @@ from ..core.results import Result
 @dataclass(frozen=True, kw_only=True)
 class CaptionResult(Result):
     """count: the photos that were captioned, with a search of `beams`.
-    cider: CIDEr-D times 100. The other metrics are from 0 to 1.
-    meteor, spice: None where their Java parts are missing.
-    intervals: the 95% intervals of BLEU-4, ROUGE-L and CIDEr, by field.
+    cider: CIDEr-D times 100. The other metrics on references are from 0 to 1.
+    chair_s, chair_i: the percentages of captions, and of the names in them, with an absent class.
+    intervals: the 95% intervals of BLEU-4, ROUGE-L, CIDEr and CHAIRs, by field.
+    A metric is None where it lacks its references, its boxes or its Java parts.
     """
 
     METRICS: ClassVar = {
@@ -21,20 +22,27 @@ class CaptionResult(Result):
         "cider": "CIDEr",
         "spice": "SPICE",
         "rouge_l": "ROUGE-L",
+        "chair_s": "CHAIRs",
+        "chair_i": "CHAIRi",
     }
 
     beams: int
-    bleu_4: float
-    rouge_l: float
-    cider: float
-    meteor: float | None
-    spice: float | None
+    bleu_4: float | None = None
+    rouge_l: float | None = None
+    cider: float | None = None
+    meteor: float | None = None
+    spice: float | None = None
+    chair_s: float | None = None
+    chair_i: float | None = None
     intervals: dict[str, Any]
 
     def report(self) -> str:
         rows = []
         for key, name, value in self.metrics():
-            digits, ends = 2 if key == "cider" else 4, self.intervals.get(key)
+            digits, ends = (
+                2 if key in ("cider", "chair_s", "chair_i") else 4,
+                self.intervals.get(key),
+            )
             interval = " to ".join(f"{end:.{digits}f}" for end in ends or ())
             rows.append((name, f"{value:.{digits}f}", interval and f"95% interval {interval}"))
         return "\n".join([self.description, *align(rows, "<><")])

@@ -33,7 +33,7 @@ def add_parser(subparsers: Any) -> None:
         "--no-name-objects",
         dest="name_objects",
         action="store_false",
-        help="do not make the caption name the most prominent object",
+        help="let the detector neither check the caption nor add its names",
     )
     add("--ground", action="store_true", help="also find a bounding box for each noun phrase")
     add("--out", type=Path, metavar="PICTURE", help="ground, and draw the boxes in this file")

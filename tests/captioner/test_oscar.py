@@ -253,7 +253,7 @@ def test_a_wide_beam_finds_the_best_of_all_captions(seed, penalty):
     def step(captions, rows):
         nonlocal photos
         photos = photos[rows]
-        return table[photos, captions.shape[1] - 1, captions[:, -1]]
+        return table[photos, captions.shape[1] - 1, captions[:, -1]], torch.zeros(len(photos), 3)
 
     found = beam_search(step, torch.full((2, 1), 3), 40, 0, 9, 4, penalty)[:, 0]
     for photo, ids in enumerate(found):

@@ -30,9 +30,9 @@ class PretrainedDetector:
             raise PamlError(f"{name}: {error}") from None
 
     @torch.no_grad()
-    def embed(self, names: Sequence[str]) -> Tensor:
+    def embed(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors, rounded to half precision so that they can be stored in it."""
-        ids = AutoTokenizer.from_pretrained(self.folder)([f"a {n}" for n in names], padding=True)
+        ids = AutoTokenizer.from_pretrained(self.folder)(list(texts), padding=True)
         return as_detector(self.network).embed_queries(torch.tensor(ids.input_ids)).half().float()
 
     def image_half(self) -> Any:

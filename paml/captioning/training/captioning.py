@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from random import Random
 from typing import ClassVar
 
-import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
@@ -168,7 +167,7 @@ class Captioning(Task[CaptioningRecipe]):
     def _add_words(self, tags: Iterable[str]) -> None:
         ids = self.processor.word_ids(self.rows.texts)
         warnings.filterwarnings("ignore", ".* captions are cut to ")  # it has been said once
-        self.model.add_words(torch.cat([ids, self.processor.word_ids([*tags] or [""])]))
+        self.model.add_words(ids, self.processor.word_ids([*tags] or [""]))
 
 
 def photos_of(samples: Sequence[Sample], rows: Rows) -> list[str]:
