@@ -15,7 +15,7 @@ from ..core.journal import Journal
 from ..core.progress import plural
 from ..core.ranks import Ranks
 from ..data import Corpus
-from ..data.captions_or_boxes import _with_sound_rows
+from ..data.captions_or_boxes import with_sound_rows
 from ..data.held_out import check_for_training_data, load_test_split, result_fields, short_names
 from ..data.source import Detection
 from . import BEAMS
@@ -118,10 +118,10 @@ def evaluate(job: EvaluationJob) -> Evaluation:
 def _captions_and_boxes(job: EvaluationJob) -> tuple[Corpus, Corpus | None]:
     """Detection data with no captions is both. COCO's own folder has each."""
     read = partial(load_test_split, job.data, job.split, job.read_options)
-    boxes = _with_sound_rows(job.data, "phrase", job.read_options)
+    boxes = with_sound_rows(job.data, "phrase", job.read_options)
     if not (isinstance(boxes, Detection) and boxes.is_exhaustive):
         return read(captions=True), None
-    if not _with_sound_rows(job.data, "caption", job.read_options):
+    if not with_sound_rows(job.data, "caption", job.read_options):
         if not (corpus := read()).classes:
             raise PamlError(f"{corpus.name}: it has neither captions nor every box of its classes")
         return corpus, corpus

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ..core.english import COLOURS, plural
+from ..core.english import COLOURS, plural, word_set
 from ..core.intervals import Interval, resampled_interval
 from ..data import Corpus
 from .metrics import tidy
@@ -45,6 +45,7 @@ refrigerator: fridge
 oven: stove
 handbag: purse
 """
+AFTER_A_NOUN = word_set("is are and with in on at by near next")
 LONGEST = 4  # words in a name
 
 
@@ -106,15 +107,4 @@ class Mentions:
 
 def _goes_on(words: list[str]) -> bool:
     """Whether a noun follows: "an orange shirt" is no fruit."""
-    return bool(words) and words[0] not in [
-        "is",
-        "are",
-        "and",
-        "with",
-        "in",
-        "on",
-        "at",
-        "by",
-        "near",
-        "next",
-    ]
+    return bool(words) and words[0] not in AFTER_A_NOUN

@@ -39,10 +39,8 @@ class CaptionResult(Result):
     def report(self) -> str:
         rows = []
         for key, name, value in self.metrics():
-            digits, ends = (
-                2 if key in ("cider", "chair_s", "chair_i") else 4,
-                self.intervals.get(key),
-            )
+            digits = 2 if key in ("cider", "chair_s", "chair_i") else 4
+            ends = self.intervals.get(key)
             interval = " to ".join(f"{end:.{digits}f}" for end in ends or ())
             rows.append((name, f"{value:.{digits}f}", interval and f"95% interval {interval}"))
         return "\n".join([self.description, *align(rows, "<><")])

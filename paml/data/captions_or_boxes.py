@@ -17,15 +17,15 @@ LIKE_A_BOX = re.compile(r".*(box|rect$|coord|region|polygon).*|c?[xy](\d|min|max
 
 def holds_only_captions(data: str | Path, options: ReadOptions) -> bool:
     """A table whose box has a name that we do not know is faulty, and is not one of captions."""
-    if options.box_format or _with_sound_rows(data, "phrase", options):
+    if options.box_format or with_sound_rows(data, "phrase", options):
         return False
-    source = _with_sound_rows(data, "caption", options)
+    source = with_sound_rows(data, "caption", options)
     if isinstance(source, OwnData):
         return not any(LIKE_A_BOX.fullmatch(plain(name)) for name in source.records.first.fields)
     return source is not None
 
 
-def _with_sound_rows(data: str | Path, unit: str, options: ReadOptions) -> Source | None:
+def with_sound_rows(data: str | Path, unit: str, options: ReadOptions) -> Source | None:
     try:
         whole = recognise(data, unit, options.encoding, options.columns)
         with reading(whole.identity.name):
