@@ -50,6 +50,7 @@ class Selection(NamedTuple):
     logits: Tensor  # for each token's query
     objectness: Tensor
     boxes_cxcywh: Tensor
+    keys: Tensor
     landmarks: Any = None
     attribute_fit: Any = None
     class_scores: Tensor | None = None  # as `Candidates` has them
@@ -235,7 +236,8 @@ class CandidateEncoder(nn.Module):
         photo_index: Tensor,
     ) -> Selection:
         image, keys, shifts, objectness, boxes = (take(t, tokens, photo_index) for t in photos[:5])
-        return Selection(tokens, image, keys @ queries.float().mT + shifts, objectness, boxes)
+        logits = keys @ queries.float().mT + shifts
+        return Selection(tokens, image, logits, objectness, boxes, keys)
 
     def describe(
         self, selection: Selection, words: Tensor, queries: Tensor, mask: Tensor

@@ -121,21 +121,23 @@ class RoleEncoder(CandidateEncoder):
         photo_index: Tensor,
     ) -> Selection:
         """Each landmark also gets the tokens that fit it best."""
+        selection = super().gather(photos, tokens, words, queries, photo_index)
         words, parsed = self._split(words)
+        directions, biases = self.attribute_match(words, queries, parsed)
+        own_fit = attribute_fit(selection.keys[:, None], directions[:, :1], biases[:, :1])[:, 0]
+        selection = selection._replace(attribute_fit=own_fit)
+        if not (self.training or torch.compiler.is_compiling()) and parsed.is_plain.all():
+            return selection
+
         heads = parsed.heads.float().mT @ queries.float()
         count = min(self.config.num_landmark_candidates, photos.keys.shape[1])
         each = [self.match(photos, query, photo_index) for query in heads[:, 1:].split(1, 1)]
         logits, best = torch.stack(each, 1).topk(count)
         wanted = photos.keys, photos.objectness, photos.boxes_cxcywh
         keys, objectness, boxes = (take(t, best, photo_index) for t in wanted)
-
-        directions, biases = self.attribute_match(words, queries, parsed)
-        own_keys = take(photos.keys, tokens, photo_index)[:, None]
-        own_fit = attribute_fit(own_keys, directions[:, :1], biases[:, :1])[:, 0]
         scores = self.teach(logits, logits, objectness, boxes)[1]
         landmarks = Landmarks(boxes, scores, attribute_fit(keys, directions[:, 1:], biases[:, 1:]))
-        selection = super().gather(photos, tokens, words, queries, photo_index)
-        return selection._replace(landmarks=landmarks, attribute_fit=own_fit)
+        return selection._replace(landmarks=landmarks)
 
     def describe(
         self, selection: Selection, words: Tensor, queries: Tensor, mask: Tensor
@@ -163,9 +165,9 @@ class RoleEncoder(CandidateEncoder):
             is_name=parsed.is_name,
             kinds=kinds,
         )
-        if self.training or torch.compiler.is_compiling() or not parsed.is_plain.all():
-            return self.choose(candidates, plain, selection.landmarks, parsed)
-        return candidates
+        if selection.landmarks is None:  # all the phrases are plain
+            return candidates
+        return self.choose(candidates, plain, selection.landmarks, parsed)
 
     def choose(
         self, candidates: Candidates, plain: Tensor, landmarks: Landmarks, parsed: Parse
