@@ -107,6 +107,20 @@ class ClassEncoder(CandidateEncoder):
 class RoleClassEncoder(ClassEncoder, RoleEncoder):
     """The class head's logits go in for the subject's."""
 
+    def forward(
+        self,
+        photos: CandidatePhotos,
+        phrase_features: Tensor,
+        attention_mask: Tensor,
+        photo_index: Tensor,
+    ) -> Candidates:
+        """No class is a kind of another just for having its tokens, as x12 has those of x21."""
+        found = super().forward(photos, phrase_features, attention_mask, photo_index)
+        assert found.kinds is not None and found.is_class_name is not None
+        veto = found.kinds.new_tensor([[[0], [0]], [[-1], [1]]])  # on the head that compares words
+        veto = veto * found.is_class_name[..., None, None]
+        return found._replace(kinds=torch.cat([found.kinds, veto], -1))
+
     def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
         """A class's name is one noun, whatever the tagger makes of "sku-4471" or "left-glove"."""
         roles, singular_ids = super().read_roles(input_ids)

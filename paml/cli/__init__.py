@@ -1,6 +1,8 @@
 """The `paml` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import atexit
+import gc
 from collections.abc import Sequence
 
 from ..core.errors import run_command
@@ -43,4 +45,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     for subcommand in SUBCOMMANDS:
         subcommand.add_parser(subparsers)
     args = parser.parse_args(argv)
+    atexit.register(gc.freeze)  # a last collection would take a second, and free nothing of use
     return run_command(lambda: args.run(args))

@@ -1,6 +1,7 @@
 """Arguments that several subcommands share."""
 
 import argparse
+import gc
 import io
 import os
 from collections.abc import Iterable
@@ -61,7 +62,12 @@ def load_grounder(
         claimed.protect_inputs([args.examples, args.images, *examples.files, *examples.photos])
     claimed.protect_inputs([on_disk(args.model), args.mask_model, args.classes])
     looks = args.precision, args.size, args.tiles, args.mask_model, args.mask_size
-    return Grounder.load(args.model, device or args.device, *looks, examples, args.classes, options)
+    gc.disable()  # or it would walk torch and transformers again and again as they are imported
+    try:
+        device = device or args.device
+        return Grounder.load(args.model, device, *looks, examples, args.classes, options)
+    finally:
+        gc.enable()
 
 
 def add_examples_argument(parser: argparse.ArgumentParser) -> None:

@@ -22,6 +22,8 @@ from transformers import (
 from paml import Grounder, PamlError, load_corpus
 from paml.core.models import save_model
 from paml.grounding.evaluation.overlap import box_ious
+from paml.grounding.example_views import Example
+from paml.grounding.examples import Examples
 from paml.grounding.onnx.export import export_onnx
 from paml.processing.pipeline_paml import VisualGroundingPipeline
 from paml.processing.suppression import find_instances
@@ -206,9 +208,12 @@ def test_format_2_gives_its_stored_instances(name):
     assert found == near(expected)
 
 
-def test_onnx_gives_pytorchs_instances_at_any_size(paml, photo, tmp_path):
+def test_onnx_gives_pytorchs_instances_at_any_size(paml, tiny_base_folder, photo, tmp_path):
     """A detector's graphs hold all of base's, and its classes too."""
-    detector = Grounder.load(STORED / "detector-4", "cpu")
+    boxes = [("x1", [10, 10, 90, 110]), ("x2", [110, 10, 190, 110])]
+    detector = Grounder.load(tiny_base_folder, "cpu").with_examples(
+        Examples([Example(PHOTO, boxes)])
+    )
     detector.resize_and_pad.tiles = True
     save_model(detector.model, detector.processor, model := tmp_path / "model")
     export_onnx(model, tmp_path / "onnx", size=40)
@@ -221,6 +226,9 @@ def test_onnx_gives_pytorchs_instances_at_any_size(paml, photo, tmp_path):
         for all_instances in (False, True):
             expected = theirs(PHOTO, phrases, all_instances=all_instances)
             assert ours(PHOTO, phrases, all_instances=all_instances) == near(expected)
+    backends = ours.backend, theirs.backend
+    estimates = (each.estimate(each.encode([PHOTO]), [["x1", "dog"]])[0] for each in backends)
+    np.testing.assert_allclose(*(each["candidate_scores"] for each in estimates), atol=1e-3)
     for size in (24, 48):
         ours, theirs = (Grounder.load(m, "cpu", size=size) for m in (tmp_path / "onnx", model))
         assert ours(PHOTO, PHRASES, 0, True) == near(theirs(PHOTO, PHRASES, 0, True))

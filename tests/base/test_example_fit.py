@@ -59,6 +59,16 @@ def test_examples_leave_a_detectors_own_classes_as_they_were():
         assert ours["score"] == pytest.approx(theirs["score"], abs=1e-5)
 
 
+def test_classes_with_the_same_digits_compete(tiny_base_folder):
+    photo, boxes = squares(3)
+    examples = Examples([Example(photo, [*zip(["x12", "x21"], boxes.values(), strict=True)])])
+    ground = Grounder.load(tiny_base_folder, "cpu").with_examples(examples)
+    narrow, wide = (
+        ground.inspect(photo, ["x12", "x21", "the red x12"])[1].kind_embeddings[:, 1].unbind(1)
+    )
+    assert narrow[0] @ wide[1] < 0 < narrow[2] @ wide[0]
+
+
 def test_a_class_that_the_detector_cannot_see_is_refused(tiny_base_folder, monkeypatch):
     monkeypatch.setattr(example_tokens, "LEAST_IOU", 1)
     examples = Examples([Example(squares(3)[0], [("x", [1, 1, 1.2, 1.2])], "a.png")])

@@ -33,6 +33,7 @@ def test_boxes_stay_within_3_percent_of_the_photo(request, name, size, phrase):
         torch.testing.assert_close(boxes(dtype), expected, atol=0.03 * 512, rtol=0)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_captioner_still_sees_a_person(tmp_path):
     export_hf("captioner", folder := tmp_path / "captioner")

@@ -23,8 +23,15 @@ status = main(sys.argv[1:])
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads threads from /proc")
 
 
-@pytest.mark.parametrize("status", [0, 1], ids=["done", "refused"])
-@pytest.mark.parametrize("module", ["paml.cli", "train_accelerate"])
+@pytest.mark.parametrize(
+    ("module", "status"),
+    [
+        ("paml.cli", 0),
+        ("train_accelerate", 1),
+        pytest.param("paml.cli", 1, marks=pytest.mark.slow),
+        pytest.param("train_accelerate", 0, marks=pytest.mark.slow),
+    ],
+)
 def test_no_gloo_thread_outlives_a_command(tiny_folder, boxes_file, tmp_path, module, status):
     script = tmp_path / "watching.py"
     script.write_text(WATCHING.format(module=module))

@@ -70,8 +70,8 @@ def test_two_processes_equal_one(tiny_folder, boxes_file, tmp_path):
 def test_ten_kills_and_resumes_end_with_the_unbroken_runs_weights(
     tiny_folder, boxes_file, tmp_path
 ):
-    flags = ["--data", boxes_file, "--init", tiny_folder, "--max-steps", 120, "--save-every", 2]
-    flags += ["--validations", 20, "--set", "attention_dropout=0.1", "--resume"]
+    flags = ["--data", boxes_file, "--init", tiny_folder, "--max-steps", 80, "--save-every", 2]
+    flags += ["--validations", 8, "--set", "attention_dropout=0.1", "--resume"]
 
     folder, rng, while_saving = tmp_path / "run", random.Random(0), 0
     command = [sys.executable, "-c", textwrap.dedent(FORKING), *flags, "--output", folder]

@@ -44,17 +44,17 @@ PHRASES = [
 
 
 class Tolerance(NamedTuple):
-    """box: how far an edge may move, as a share of the photo. moved: the share of boxes that may
-    move further. score: how far the score of any other box may.
+    """box: how far an edge may move, as a share of the photo. score: how far a score may.
+    moved: the share of answers that may move further.
     """
 
     box: float
-    moved: float
     score: float
+    moved: float
 
 
-# Rounding to int8 can tip a close call to another box, which has a score of its own.
-TOLERANCES = {"fp32": Tolerance(1e-3, 0, 1e-3), "int8": Tolerance(0.05, 0.25, 0.25)}
+# Rounding to int8 can tip a close call to another box or score.
+TOLERANCES = {"fp32": Tolerance(1e-3, 1e-3, 0), "int8": Tolerance(0.05, 0.15, 0.25)}
 
 
 def export_onnx(
@@ -123,12 +123,12 @@ def check_export(partial: Path, expected: Proposals, folder: Path) -> None:
     """expected: PyTorch's `sample_answers`. folder: where `partial` is to go."""
     found = sample_answers(backend := OnnxBackend(partial))
     allowed = TOLERANCES[backend.precision]
-    has_moved = ~(np.abs(found.boxes_xyxy - expected.boxes_xyxy).max(-1) <= allowed.box)
-    score_gap = np.abs(found.scores - expected.scores)[~has_moved].max(initial=0)
+    is_near = np.abs(found.boxes_xyxy - expected.boxes_xyxy).max(-1) <= allowed.box
+    has_moved = ~(is_near & (np.abs(found.scores - expected.scores) <= allowed.score))
     report = (
         f"{has_moved.sum()} of {len(has_moved)} test boxes differ from PyTorch's by more than "
-        f"{allowed.box:.1%} of the photo, and the others' scores by up to {score_gap:.2g}"
+        f"{allowed.box:.1%} of the photo, or by {allowed.score:g} in their score"
     )
-    if not (has_moved.mean() <= allowed.moved and score_gap <= allowed.score):
+    if has_moved.mean() > allowed.moved:
         raise PamlError(f"{folder}: not written, since {report}.")
     logger.info("%s", report)
