@@ -2,6 +2,7 @@
 
 import platform
 import resource
+import shutil
 import sys
 import time
 from collections.abc import Callable, Collection
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from paml import Grounder
+from paml.core.english import plural
 from paml.core.example import PHRASES, example_photo
+from paml.grounding.lexicon import everyday_names
 
-FURTHER = "a further phrase"
+FURTHER, EXAMPLES = "a further phrase", "8 classes from examples"
+KNOWN = {f"Known names: {count:,}": count for count in (1, 8, 1000)}
 
 Job = Callable[[], Any]
-Case = int | str  # so many new phrases on the photo, or FURTHER
+Case = int | str  # so many new phrases on the photo, or one of those
 
 
 class Contender(NamedTuple):
@@ -51,10 +55,12 @@ def prepare(model: str, work: Path, kinds: Collection[str]) -> Path:
     from PIL import Image
 
     from paml.core.digests import weights_digest
+    from paml.core.downloads import locate
     from paml.core.files import atomic_folder
     from paml.core.models import save_model
     from paml.core.pictures import save_picture
     from paml.grounding.loading import load_model
+    from paml.grounding.onnx.built_in import build_if_missing
     from paml.grounding.onnx.export import export_onnx
     from paml.grounding.presets import new_model
 
@@ -69,6 +75,9 @@ def prepare(model: str, work: Path, kinds: Collection[str]) -> Path:
         with atomic_folder(folder / "hf") as partial_folder:
             save_model(network.eval(), processor, partial_folder)
     for kind, precision in (("onnx", "fp32"), ("onnx-int8", "int8")):
+        if (model, kind) == ("base", "onnx-int8") and not (folder / kind).exists():
+            build_if_missing(built := locate("base-int8"))
+            shutil.copytree(built, folder / kind)
         if kind in kinds and not (folder / kind).exists():
             export_onnx(folder / "hf", folder / kind, precision)
     save_picture(photo, folder / "photo.jpg")
@@ -118,10 +127,26 @@ def _make_job(contender: Contender, case: Case) -> Job:
     model = _loaded["model"]
     if case == FURTHER:
         return partial(model, model.encode(photo), phrases(1))
+    if case in (*KNOWN, EXAMPLES):
+        return _with_known_names(contender, photo, str(case))
     asked = phrases(int(case))
     if contender.kind == "literal":
         return partial(model, photo, asked)
     return lambda: [found["box"] for found in model(photo, asked)]
+
+
+def _with_known_names(contender: Contender, photo: str, case: str) -> Job:
+    """On a model of its own, which keeps the phrases that it has encoded."""
+    ground = _loaded["keeping"] = _loaded.get("keeping") or load(contender)
+    names = [*everyday_names(), *map(plural, everyday_names())][: KNOWN.get(case, 8)]
+    if case == EXAMPLES:
+        from paml.grounding.example_views import Example
+        from paml.grounding.examples import Examples
+
+        boxes = [row["box"] for row in ground(photo, PHRASES, 0)]
+        ground = ground.with_examples(Examples([Example(photo, [*zip(names, boxes, strict=True)])]))
+    ground(photo, names)
+    return partial(ground, photo, names)
 
 
 def load(contender: Contender) -> Any:

@@ -10,6 +10,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import contenders
-from benchmarks.contenders import FURTHER, Case, Contender, Turn
+from benchmarks.contenders import EXAMPLES, FURTHER, KNOWN, Case, Contender, Turn
 
 NAMES = {
     "fp32": "PyTorch",
@@ -108,14 +109,15 @@ def measure(model: str, folder: Path, ours: list[str], is_brief: bool) -> None:
             print(f"{NAMES[kind]}, 8 phrases: {', '.join(ratios)}; {gap:.0e} from {NAMES[plain]}")
         if model != "paper" and not is_brief:
             print_table(model, race({kind: lanes[kind] for kind in ours}, (1, FURTHER, 640)))
+        if not (has_literal or is_brief):
+            print_table(model, race({"fp32": lanes["fp32"]}, [*KNOWN, EXAMPLES]))
 
 
-def whole_command(folder: Path, model: str | Path) -> Turn:
+def whole_command(folder: Path, model: str | Path, **variables: str) -> Turn:
     arguments = "ground", str(folder / "photo.jpg"), "the woman", "--model", str(model)
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "paml", *arguments], stdout=subprocess.DEVNULL
-    )
+    command, environment = [sys.executable, "-m", "paml", *arguments], os.environ | variables
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
     _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         sys.exit(f"paml {' '.join(arguments)} failed")
@@ -140,11 +142,14 @@ def main() -> None:
         if model != "paper" and not args.brief:
             int8 = "base-int8" if model == "base" else folder / "onnx-int8"
             runs = {"fp32": model, "onnx-int8": int8}
-            whole_command(folder, int8)  # which builds it, if need be
             turns: Turns = {kind: {"paml ground": []} for kind in runs}
             for kind in [*runs] * 3:
                 turns[kind]["paml ground"].append(whole_command(folder, runs[kind]))
             print_table(f"{model}, as a whole process", turns)
+        if model == "base" and not args.brief:
+            with tempfile.TemporaryDirectory() as empty:
+                first = whole_command(folder, "base-int8", PAML_CACHE=empty)
+            print(f"The first use of base-int8: {first.seconds:.1f} s, {first.peak_mb:,.0f} MB")
 
 
 if __name__ == "__main__":
