@@ -5,6 +5,7 @@ python -m benchmarks.no_flag --label DETECTION_DATA --resave FLICKR [--model MOD
 
 import argparse
 import io
+import random
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -14,13 +15,15 @@ import numpy as np
 
 from benchmarks.behaviour import by_photo
 from paml import Grounder, ReadOptions
+from paml.core.english import BASIC_COLOURS
 from paml.core.errors import run_command
 from paml.core.progress import progress
 from paml.data.held_out import load_test_split
 from paml.grounding.evaluation.detection import Detections, load_detection_truth
 from paml.processing.photos import load_photo
 
-CLASSES, PHOTOS = 10, 60
+CLASSES, PHOTOS, ABSENT = 10, 60, 3
+WORDINGS = "{name}", "the {colour} {name}", "{colour} {name}", "the {name} next to the {other}"
 QUALITY, MOVE = 95, 0.1
 
 
@@ -39,6 +42,24 @@ def report_labels(ground: Grounder, data: str) -> None:
     print(
         f"{truth.describe()}: F1 {result.f1}, precision {result.precision}, recall {result.recall}"
     )
+
+
+def report_absent(ground: Grounder, data: str) -> None:
+    """Each photo is asked for classes that it lacks, in each of `WORDINGS`."""
+    truth, rng = load_detection_truth(data, None, ReadOptions()), random.Random(0)
+    boxed: dict[str, list[bool]] = {wording: [] for wording in WORDINGS}
+    for path in progress(truth.photos, "Asking for absent classes", "photos"):
+        present = sorted({name for own, name, _ in truth.boxes + truth.crowds if own == path})
+        photo = ground.encode(path)
+        for name in rng.sample([name for name in truth.classes if name not in present], ABSENT):
+            words = {"name": name, "colour": rng.choice(sorted(BASIC_COLOURS))}
+            words["other"] = rng.choice(present or ["person"])
+            phrases = [wording.format(**words) for wording in WORDINGS]
+            found = {row["phrase"] for row in ground(photo, phrases, split_lists=False)}
+            for wording, phrase in zip(WORDINGS, phrases, strict=True):
+                boxed[wording].append(phrase in found)
+    for wording, own in boxed.items():
+        print(f"{wording!r}, of an absent class: {np.mean(own):.1%} of {len(own)} get a box")
 
 
 def report_resaved(ground: Grounder, data: str) -> None:
@@ -61,6 +82,7 @@ def main() -> None:
     ground = Grounder.load(args.model, "cpu")
     if args.label:
         report_labels(ground, args.label)
+        report_absent(ground, args.label)
     if args.resave:
         report_resaved(ground, args.resave)
 
