@@ -46,7 +46,7 @@ class Backend(Protocol):
         """Return each photo's outputs, and the model's whole output if it gives more."""
 
     def estimate(self, features: Features, phrases: list[list[str]]) -> list[Prediction]:
-        """Each photo's share of `CandidateModel.estimate`, which costs a hundredth of the head."""
+        """Each photo's share of `CandidateModel.estimate`, which runs no head."""
 
     def tokenize(self, phrases: Sequence[str]) -> list[list[int]]: ...
 

@@ -2,7 +2,7 @@
 
 A class's query starts from its examples' mean key, and logistic regression on all the tokens of
 their photos corrects it. Its name is then mixed in, as far as that fits the examples.
-The constants were chosen on COCO's training photos and on drawn chess boards.
+docs/examples.md says on which photos the constants were chosen.
 """
 
 from collections.abc import Sequence

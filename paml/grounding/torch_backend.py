@@ -32,7 +32,7 @@ from .phrase_cache import MOST_PHRASES, PhraseCache, Tokens
 logger = logging.getLogger(__name__)
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-PHRASES_AT_ONCE = 256
+PHRASES_AT_ONCE, ESTIMATES_AT_ONCE = 256, 64
 
 
 class TorchBackend:
@@ -106,9 +106,11 @@ class TorchBackend:
     def estimate(self, features: Any, phrases: list[list[str]]) -> list[Prediction]:
         with self._autocast():
             text = self._read(phrases)
-        words, mask, index = map(text.get, ("phrase_features", "attention_mask", "photo_index"))
-        found = self.model.estimate(features, words, mask, index)
-        return by_photo(found | {"photo_index": index}, len(phrases), found)
+        names = "phrase_features", "attention_mask", "photo_index"
+        chunks = zip(*(text[name].split(ESTIMATES_AT_ONCE) for name in names), strict=True)
+        parts = [self.model.estimate(features, *chunk) for chunk in chunks]
+        found = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return by_photo(found | {"photo_index": text["photo_index"]}, len(phrases), found)
 
     def _read(self, phrases: list[list[str]]) -> BatchFeature:
         inputs = BatchFeature(self.processor.encode_phrases(phrases))
