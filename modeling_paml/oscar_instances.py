@@ -71,7 +71,9 @@ class Queries(NamedTuple):
         attributes = self._attributes(photo.keys[tokens[kept]])
         return [
             Instance(
-                *(int(each[row]) for each in (things, kinds, regions)),
+                thing=int(things[row]),
+                kind=int(kinds[row]),
+                region=int(regions[row]),
                 is_best=bool(regions[row] == row),
                 score=float(scores[row]),
                 area=float(areas[row]),

@@ -39,13 +39,13 @@ class NameList(nn.Module):
         kinds = self.kinds.clamp(max=OBJECT)
         things = torch.arange(len(kinds), device=kinds.device)
         things = things.where(kinds != PERSON, kinds.argmin())
-        queries = Queries(
+        tables = [
             *(self.embeddings, things, kinds, torch.zeros_like(self.embeddings)),
             *(self.embeddings.new_tensor(each)[kinds] for each in (BIASES, THRESHOLDS)),
             *(self.embeddings.new_full(kinds.shape, each) for each in (MARGIN, 1)),
             *(self.embeddings[:0], things[:0], things[:0]),
-        )
-        instances = queries.instances(photo, self.config)
+        ]
+        instances = Queries(*tables).instances(photo, self.config)
 
         is_free = torch.ones_like(self.unsuited[0])
         if instances and all(each.kind == OBJECT for each in instances):
