@@ -128,9 +128,10 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
         return roles.where(~is_name, NOUN), singular_ids.where(~is_name, input_ids)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
-        """As log-probabilities, so that "the right one" can be less sure than the best one."""
+        """A longer phrase gets log-probabilities, since "the right one" may not be the surest."""
         scale, shift = self.class_head.calibration.float()
-        return super().blend(logits, F.logsigmoid(scale * class_logits + shift), share)
+        log_scores = -F.softplus(-scale * class_logits - shift)  # ONNX's logsigmoid can be infinite
+        return super().blend(logits, log_scores.where(share < 1, class_logits), share)
 
 
 def prefer_classes(

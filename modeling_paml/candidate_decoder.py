@@ -80,7 +80,7 @@ class CandidateScorer(Calibrated):
     def __init__(self, config: CandidateConfig) -> None:
         super().__init__()
         size, self.learnt_share = config.hidden_size, config.learnt_score_share
-        self.doubt_logit, self.doubt_weight = config.doubt_logit, config.doubt_weight
+        self.doubt_offset, self.doubt_weight = config.doubt_offset, config.doubt_weight
         self.state_projection = nn.Linear(size, size)
         self.feature_projection = nn.Linear(NUM_SCORE_FEATURES, size)
         self.output = Correction(size + NUM_SCORE_FEATURES, 1)
@@ -105,7 +105,7 @@ class CandidateScorer(Calibrated):
         start = start if candidates.priors is None else start + candidates.priors[..., 1]
         steps, kept = [start + learnt], start + self.learnt_share * learnt
         if candidates.is_name is not None:  # any other word counts in full, if the subject is there
-            doubt = F.relu(self.doubt_logit - candidates.teacher_score.amax(-1, keepdim=True))
+            doubt = F.relu(-self.doubt_offset - candidates.teacher_score.amax(-1, keepdim=True))
             kept = torch.where(candidates.is_name, kept, steps[0] - self.doubt_weight * doubt)
         boxes = choices.boxes_cxcywh[:, -1]
         if self.parts is not None:

@@ -195,7 +195,7 @@ class CandidateConfig(PamlConfig):
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
         "use_roles": (
             *("num_landmark_candidates", "member_ratio", "class_rank_weight"),
-            *("doubt_logit", "doubt_weight"),
+            *("doubt_offset", "doubt_weight"),
         ),
     }
 
@@ -225,9 +225,9 @@ class CandidateConfig(PamlConfig):
     similarity_scale: float | int = 8.0  # the gap at which Eq. 2's similarity is about -0.5
     # Scores are compared across phrases, and there what was learnt for each phrase alone misleads.
     learnt_score_share: float | int = 0.35
-    # A longer phrase loses this many times what its subject's best teacher logit lacks of the first
-    # number. Or else anything black would be "a black dog".
-    doubt_logit: float | int = -1.0
+    # A longer phrase's logits fall by the weight, for each unit by which its subject's best teacher
+    # logit lies under minus the offset. Or else anything black would be "a black dog".
+    doubt_offset: float | int = 1.0
     doubt_weight: float | int = 1.25
     # The class head's logit before training. In a longer phrase, that logit takes `class_share`
     # of the detector's, which lies lower by the offset.

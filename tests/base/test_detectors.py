@@ -110,7 +110,7 @@ def test_a_recipe_is_all_that_it_takes_and_the_result_learns_classes(backbones, 
     assert [row["phrase"] for row in ground(PHOTO, PHRASES, 0)] == PHRASES
 
     flags = "--init", tmp_path / "new", "--output", tmp_path / "taught", "--max-steps", 5
-    assert train_in_process(*data, *flags) == 0
+    assert train_in_process(*data, *flags, "--image-sizes", 32) == 0
     taught = Grounder.load(tmp_path / "taught", "cpu")
     assert {row["phrase"] for row in taught(PHOTO, threshold=0)} == set(taught.classes)
     assert taught(PHOTO, ["the dog"], 0) == near(ground(PHOTO, ["the dog"], 0), 1e-4)

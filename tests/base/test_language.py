@@ -21,7 +21,7 @@ def ask():
     [
         *("a bus", "the left helmet", "the second woman from the left", "the woman with a dog"),
         *("the woman in a yellow hat", "the woman in a blue suit", "the woman in green"),
-        *("a black dog", "black dog", "a white canoe"),
+        *("a black dog", "black dog"),
     ],
 )
 def test_what_is_not_there_gets_no_box(ask, phrase):

@@ -59,7 +59,7 @@ def test_every_field_has_a_flag(kind):
     values = {"preset": "paper", "corpus": "referit", "task": kind.task, "schedule": "step"}
     for setting in (each for each in fields(kind) if each.name not in ("terms", "model")):
         flag = "--" + setting.name.replace("_", "-")
-        if setting.type is bool:
+        if setting.type in (bool, bool | None):
             flags, value = [flag], True
         elif "list" in str(setting.type):
             flags, value = [flag, "3", "4"], [3, 4]
