@@ -31,6 +31,7 @@ from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector import Detector  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
 from .detector_prefix_trees import in_trees  # noqa: F401
+from .fast_linear import with_onednn  # noqa: F401
 from .migrations import current_name  # noqa: F401
 from .pipeline_dispatch import register_pipelines  # noqa: F401
 

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForZeroShotObjectDetection, PreTrainedConfig, PreTrainedModel
 
+from .fast_linear import with_onednn
+
 DETECTORS: dict[str, type["Detector"]] = {}  # by the `model_type` of their networks
 
 
@@ -130,4 +132,4 @@ def detector_sizes(config: PreTrainedConfig) -> Sizes:
 
 
 def new_detector_network(config: PreTrainedConfig) -> Any:
-    return AutoModelForZeroShotObjectDetection.from_config(config)
+    return with_onednn(AutoModelForZeroShotObjectDetection.from_config(config))

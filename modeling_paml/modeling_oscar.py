@@ -33,6 +33,7 @@ from .boxes import rasterize  # noqa: F401
 from .configuration_shared import VersionedConfig  # noqa: F401
 from .detector_owl import MODEL_TYPES  # noqa: F401
 from .detector_prefix_trees import in_trees  # noqa: F401
+from .fast_linear import with_onednn  # noqa: F401
 from .migrations import current_name  # noqa: F401
 from .oscar_constraints import Constraint  # noqa: F401
 from .oscar_positions import RegionBlock  # noqa: F401

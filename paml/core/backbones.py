@@ -6,6 +6,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForZeroShotObjectDetection, PreTrainedModel
 
 from modeling_paml.detector import DETECTORS
+from modeling_paml.fast_linear import with_onednn
 from modeling_paml.layers import without_pooler
 
 from ..processing.image_processing_paml import PamlImageProcessor
@@ -43,7 +44,7 @@ def load_backbone(folder: Path) -> PreTrainedModel:
     )
     if report["missing_keys"]:
         raise ValueError(f"{folder} lacks {', '.join(sorted(report['missing_keys']))}")
-    return backbone
+    return with_onednn(backbone) if config.model_type in DETECTORS else backbone
 
 
 def image_processor_for(folder: Path, image_size: int, do_pad: bool) -> PamlImageProcessor:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from transformers import Sam2Config, Sam2Model
 
+from modeling_paml.fast_linear import with_onednn
+
 from ..core.downloads import model_folder, quiet_transformers
 from ..core.errors import PamlError
 from ..core.model_files import blaming, check_files, read_settings
@@ -31,7 +33,7 @@ def load_sam(name: str, size: int) -> Sam2Model:
         raise PamlError(f"{name}: {error}. {ADVICE}") from None
     # This would choose one of them, and their mean is the better mask.
     model.mask_decoder._dynamic_multimask_via_stability = lambda logits, ious: (logits, ious)
-    return model
+    return with_onednn(model)
 
 
 def _read(folder: Path, size: int) -> Sam2Model:

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import save_file
 
+from modeling_paml import fast_linear
 from paml import Grounder
 from paml.core import downloads
 from paml.grounding.evaluation.overlap import box_ious
@@ -54,6 +55,19 @@ def test_a_phrase_is_encoded_once_for_all_photos_and_gives_the_same_boxes(tiny_b
     [plain] = ground.processor.post_process_grounded_object_detection(outputs)
     expected = torch.column_stack([plain["boxes"], plain["scores"]]).detach()
     np.testing.assert_allclose([[*r["box"], r["score"]] for r in found], expected, atol=1e-3)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_gives_the_same_boxes(tiny_base_folder, monkeypatch):
+    def ground_with(is_preferred):
+        monkeypatch.setattr(fast_linear, "prefers_onednn", lambda: is_preferred)
+        ground = Grounder.load(tiny_base_folder, "cpu")
+        with torch.profiler.profile() as profile:
+            found = ground(PHOTO, ["dog", "the red square on the left"], 0)
+        assert ("aten::mkldnn_linear" in {each.name for each in profile.events()}) == is_preferred
+        return [[*row["box"], row["score"]] for row in found]
+
+    np.testing.assert_allclose(ground_with(True), ground_with(False), atol=1e-3)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
