@@ -114,12 +114,15 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
         attention_mask: Tensor,
         photo_index: Tensor,
     ) -> Candidates:
-        """No class is a kind of another just for having its tokens, as x12 has those of x21."""
+        """A class is familiar. None is a kind of another just for having its tokens, as x12 has
+        those of x21.
+        """
         found = super().forward(photos, phrase_features, attention_mask, photo_index)
         assert found.kinds is not None and found.is_class_name is not None
         veto = found.kinds.new_tensor([[[0], [0]], [[-1], [1]]])  # on the head that compares words
         veto = veto * found.is_class_name[..., None, None]
-        return found._replace(kinds=torch.cat([found.kinds, veto], -1))
+        penalty = found.penalty * (phrase_features[:, 0, : self.num_classes].amax(-1, True) == 0)
+        return found._replace(kinds=torch.cat([found.kinds, veto], -1), penalty=penalty)
 
     def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
         """A class's name is one noun, whatever the tagger makes of "sku-4471" or "left-glove"."""

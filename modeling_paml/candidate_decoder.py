@@ -110,7 +110,7 @@ class CandidateScorer(Calibrated):
         boxes = choices.boxes_cxcywh[:, -1]
         if self.parts is not None:
             steps.append(kept := self.parts(kept.detach(), boxes.detach()))
-        return steps, Instances(boxes, self.probability(kept))
+        return steps, Instances(boxes, self.probability(kept - candidates.penalty))
 
 
 def answer(

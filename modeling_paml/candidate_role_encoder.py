@@ -110,7 +110,12 @@ class RoleEncoder(CandidateEncoder):
     ) -> Estimate:
         found = super().estimate(photos, phrase_features, mask, photo_index)
         _, parsed = self._split(phrase_features[..., : -self.widths[1]])
-        return found._replace(is_name=parsed.is_name)
+        return Estimate(found.teacher_score - self.penalty(parsed), parsed.is_name)
+
+    def penalty(self, parsed: Parse) -> Tensor | float:
+        if not (familiar := self.config.familiar_nouns):
+            return 0.0
+        return self.config.unfamiliar_penalty * parsed.has_other_subject(familiar)
 
     def gather(
         self,
@@ -164,6 +169,7 @@ class RoleEncoder(CandidateEncoder):
             is_plain=parsed.is_plain,
             is_name=parsed.is_name,
             kinds=kinds,
+            penalty=self.penalty(parsed),
         )
         if selection.landmarks is None:  # all the phrases are plain
             return candidates

@@ -49,6 +49,19 @@ class Parse(NamedTuple):
     def is_name(self) -> Tensor:
         return self.is_plain & (self.attributes[..., :1].amax(1) == 0)
 
+    def has_other_subject(self, nouns: list[list[int]]) -> Tensor:
+        """Whether it has a subject's noun, and none of `nouns`: (phrases, 1).
+
+        Each of those is its last two tokens, or its only one.
+        """
+        is_head, hashes = self.heads[..., :1] * self.is_noun, self.hashes
+        pairs = torch.cat([F.pad(hashes, (0, 0, 1, 0))[:, :-1], hashes], -1)
+        own = (pairs * is_head).sum(1, keepdim=True)
+        rows = [[1 + token % prime for token in noun for prime in HASHES] for noun in nouns]
+        known = own.new_tensor([[0] * (pairs.shape[-1] - len(row)) + row for row in rows])
+        is_known = ((own == known) | (known == 0)).all(-1).any(-1, keepdim=True)
+        return ~is_known & (is_head.amax(1) > 0)
+
 
 class RoleTagger(nn.Module):
     """Each token reads its two neighbours, and counts of what came before it. Untrained, it takes

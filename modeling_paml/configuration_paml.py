@@ -195,7 +195,7 @@ class CandidateConfig(PamlConfig):
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
         "use_roles": (
             *("num_landmark_candidates", "member_ratio", "class_rank_weight"),
-            *("doubt_offset", "doubt_weight"),
+            *("doubt_offset", "doubt_weight", "familiar_nouns", "unfamiliar_penalty"),
         ),
     }
 
@@ -229,6 +229,10 @@ class CandidateConfig(PamlConfig):
     # logit lies under minus the offset. Or else anything black would be "a black dog".
     doubt_offset: float | int = 1.0
     doubt_weight: float | int = 1.25
+    # Training cures the detector's false alarms only for its own nouns, and lists the last two
+    # tokens of each here. The score's logit for any other subject falls by the penalty.
+    familiar_nouns: list[list[int]] | None = None
+    unfamiliar_penalty: float | int = 1.0
     # The class head's logit before training. In a longer phrase, that logit takes `class_share`
     # of the detector's, which lies lower by the offset.
     class_start_weights: dict[str, float | int] = _table(

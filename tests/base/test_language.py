@@ -1,6 +1,7 @@
 """The built-in `base` on the example photo: an astronaut, whose helmet lies at the right."""
 
 import pytest
+import torch
 
 from paml import Grounder
 from paml.core.example import example_photo
@@ -10,8 +11,12 @@ HELMET, HAIR, WOMAN = [275, 340, 512, 512], [150, 10, 310, 155], [20, 15, 365, 5
 
 
 @pytest.fixture(scope="module")
-def ask():
-    ground = Grounder.load("base", "cpu")
+def ground():
+    return Grounder.load("base", "cpu")
+
+
+@pytest.fixture(scope="module")
+def ask(ground):
     photo = ground.encode(example_photo())
     return lambda *phrases, **options: ground(photo, phrases, **options)
 
@@ -21,7 +26,7 @@ def ask():
     [
         *("a bus", "the left helmet", "the second woman from the left", "the woman with a dog"),
         *("the woman in a yellow hat", "the woman in a blue suit", "the woman in green"),
-        *("a black dog", "black dog"),
+        *("a black dog", "black dog", "a tiger", "a banjo"),
     ],
 )
 def test_what_is_not_there_gets_no_box(ask, phrase):
@@ -56,3 +61,21 @@ def test_labels_that_fit_one_object_both_keep_it(ask, phrases):
 def test_a_plural_gives_the_instances_of_its_singular(ask):
     one, several = (ask(name, all_instances=True)[0] for name in ("flag", "flags"))
     assert best_iou(several["box"], [one["box"]], (512, 512)) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("phrase", "penalty"),
+    [
+        *(("dog", 0), ("zebras", 0), ("a fire hydrant", 0), ("the woman with a flag", 0)),
+        *(("the left one", 0), ("flag", 1), ("an ant", 1), ("the flag behind the woman", 1)),
+    ],
+)
+def test_a_subject_that_training_did_not_have_must_be_surer(
+    ground, ask, monkeypatch, phrase, penalty
+):
+    [found] = ask(phrase, threshold=0)
+    monkeypatch.setattr(ground.model.config, "familiar_nouns", None)
+    [before] = ask(phrase, threshold=0)
+    fall = torch.tensor(before["score"]).logit() - torch.tensor(found["score"]).logit()
+    assert fall / ground.model.scorer.calibration[0] == pytest.approx(penalty, abs=1e-3)
+    assert found["box"] == pytest.approx(before["box"], abs=1e-3)

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from paml.grounding.training import hard_negatives
 from paml.grounding.training.attribute_labels import GARMENTS, AttributeLabels
 from paml.grounding.training.batches import Batcher
 from paml.grounding.training.calibration import best_threshold, presence_threshold, recalibrate
+from paml.grounding.training.language import add_familiar_nouns
 from paml.grounding.training.rows import PhraseRows
 from paml.grounding.training.task import Grounding
 from paml.training.recipe import load_recipe
@@ -66,6 +68,24 @@ def scene(tmp_path):
     (tmp_path / "scene.json").write_text(json.dumps(document))
     (tmp_path / "said.csv").write_text("image,phrase,box\n0.png,man in red hat,60 10 80 60\n")
     return [load_corpus(tmp_path / name) for name in ("scene.json", "said.csv")]
+
+
+def test_the_subjects_of_enough_photos_become_familiar(tmp_path):
+    rows = [f"{n}.png,{'a banjo' if n == 0 else 'otters near a kayak'},1 1 8 8" for n in range(60)]
+    for number in range(60):
+        Image.new("L", (9, 9), number).save(tmp_path / f"{number}.png")
+    (tmp_path / "said.csv").write_text("\n".join(["image,phrase,box", *rows]))
+    model, processor = load_model("base")
+    before = model.config.familiar_nouns
+    add_familiar_nouns(model.encoder, processor.tokenizer, load_corpus(tmp_path / "said.csv"))
+    after = model.config.familiar_nouns
+    assert [processor.tokenizer.decode(noun) for noun in after if noun not in before] == ["otter"]
+    assert len(after) == len(before) + 1
+
+
+def test_a_new_model_gets_its_familiar_nouns(scene, tiny_backbones):
+    recipe = replace(load_recipe("base"), model=tiny_backbones, image_sizes=None)
+    assert Grounding(Start(None, None, None), recipe, scene, scene[0]).model.config.familiar_nouns
 
 
 def test_generated_expressions_are_true_and_absent_classes_are_absent(scene):
@@ -210,6 +230,7 @@ def test_the_recipe_runs_resumes_exactly_and_records_the_terms(train_base, tmp_p
     whole, resumed = (load_file(tmp_path / run / "model.safetensors") for run in ("whole", "run"))
     torch.testing.assert_close(whole, resumed, atol=0, rtol=0)
     assert [data.terms for data in Training.read(tmp_path / "run").data] == ["Ask first."] * 3
+    assert load_model(tmp_path / "run")[0].config.familiar_nouns is None  # as its start had none
 
 
 def test_fine_tuning_learns_both_squares_and_stores_a_threshold(

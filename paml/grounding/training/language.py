@@ -1,5 +1,6 @@
-"""The parts that learn from text alone, before the rest: the role tagger and the kind encoder."""
+"""What is learnt from text alone, before the rest: roles, kinds, and which nouns are familiar."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from random import Random
@@ -13,9 +14,11 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import trange
 
 from modeling_paml.candidate_role_encoder import RoleEncoder
+from modeling_paml.candidate_roles import NOUN, PLURAL
 from modeling_paml.detector import Spans
 
 from ...core.batching import batched
+from ...data import Corpus
 from ...processing.phrases import MAX_LENGTH
 from ..expressions.kinds import wider_names
 from ..expressions.roles import (
@@ -34,6 +37,25 @@ MOST_STEPS, BATCH_SIZE, LEARNING_RATE = 1500, 48, 3e-3
 FRAME_RATE, SWAP_RATE = 0.4, 0.4  # of the phrases, and of the training data's own
 NOISE = 0.3  # on the embeddings, as a share of their size, for the words that no list has
 IGNORED = -100
+FAMILIAR_PHOTOS, FAMILIAR_SHARE = 10, 0.02  # a familiar noun is the subject on either
+
+
+def add_familiar_nouns(encoder: RoleEncoder, tokenizer: Any, corpus: Corpus) -> None:
+    singulars, photos = encoder.tagger.singulars.tolist(), defaultdict(set)
+
+    @cache
+    def subject(phrase: str) -> tuple[int, ...]:
+        nouns = [(word, role) for word, role in label(phrase) if role in (NOUN, PLURAL)]
+        word, role = nouns[-1] if nouns else ("", NOUN)
+        ids = tokenizer(word, add_special_tokens=False).input_ids[-2:]
+        return tuple(singulars[token] if role == PLURAL else token for token in ids)
+
+    for phrase, photo in zip(corpus.column("phrase"), corpus.column("image"), strict=True):
+        photos[subject(phrase)].add(photo)
+    least = min(FAMILIAR_PHOTOS, FAMILIAR_SHARE * len(corpus.photos))
+    found = {noun for noun, own in photos.items() if noun and len(own) >= least}
+    found.update(map(tuple, encoder.config.familiar_nouns or ()))
+    encoder.config.familiar_nouns = sorted(map(list, found))
 
 
 def learn_language(

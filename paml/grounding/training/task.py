@@ -25,7 +25,7 @@ from .attribute_labels import AttributeLabels
 from .batches import Batcher
 from .detection import CLASS_HEAD, can_detect, is_detection_data
 from .hard_negatives import HardNegatives
-from .language import LANGUAGE, learn_language
+from .language import LANGUAGE, add_familiar_nouns, learn_language
 from .pseudo_labels import Teacher
 from .rows import PhraseRows
 from .validation import GroundingMetrics, validate_and_calibrate
@@ -102,6 +102,9 @@ class Grounding(Task[GroundingRecipe]):
             raise PamlError(f"{name} has no effect on {init or recipe.preset}. Set it to 0.")
         for size in recipe.image_sizes or ():
             self.processor.image_processor.at(size)
+        encoder = self.model.encoder
+        if isinstance(encoder, RoleEncoder) and (init is None or encoder.config.familiar_nouns):
+            add_familiar_nouns(encoder, self.processor.tokenizer, training)
         self.rows = PhraseRows(training, recipe.drop_repeats, instances)
         self.validation_rows = PhraseRows(validation, instances=instances)
         if (num_pseudo_labels := recipe.num_pseudo_labels) is None:
