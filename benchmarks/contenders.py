@@ -75,10 +75,12 @@ def prepare(model: str, work: Path, kinds: Collection[str]) -> Path:
         with atomic_folder(folder / "hf") as partial_folder:
             save_model(network.eval(), processor, partial_folder)
     for kind, precision in (("onnx", "fp32"), ("onnx-int8", "int8")):
-        if (model, kind) == ("base", "onnx-int8") and not (folder / kind).exists():
+        if kind not in kinds or (folder / kind).exists():
+            continue
+        if (model, kind) == ("base", "onnx-int8"):
             build_if_missing(built := locate("base-int8"))
             shutil.copytree(built, folder / kind)
-        if kind in kinds and not (folder / kind).exists():
+        else:
             export_onnx(folder / "hf", folder / kind, precision)
     save_picture(photo, folder / "photo.jpg")
     return folder

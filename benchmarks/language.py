@@ -45,8 +45,13 @@ class Question(NamedTuple):
 
 
 def pair_scenes(rows: list[Row], folder: Path) -> Iterator[Question]:
-    """One class stands twice in a row, once mirrored, and two others in the other row."""
-    for number, (twin, *others) in enumerate(batched(Random(0).sample(rows, len(rows)), 3)):
+    """One class stands twice in a row, once mirrored, and two others in the other row.
+
+    Each class takes each place, so that all kinds of question are about the same classes.
+    """
+    trios = batched(Random(0).sample(rows, len(rows)), 3)
+    turns = (trio[turn:] + trio[:turn] for trio in trios for turn in range(len(trio)))
+    for number, (twin, *others) in enumerate(turns):
         path, side, up = str(folder / f"{number}.png"), twin["width"] // 2, number % 2
         scene, name = Image.new("RGB", (2 * side, 2 * side)), twin["phrase"]
         for column, (other, word) in enumerate(zip(others, ["left", "right"], strict=False)):

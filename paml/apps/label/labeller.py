@@ -19,7 +19,7 @@ from ...core.downloads import public_name
 from ...core.errors import PamlError, show
 from ...core.ranks import Ranks
 from ...grounding.grounder import Grounder, Wanted
-from ...grounding.screening import ALWAYS
+from ...grounding.screening import choose_floor
 from ...processing.photos import load_photo
 from ...processing.phrases import PhraseWarning
 from ...processing.tiles import Crops
@@ -67,7 +67,9 @@ class Labeller:
         folder = _path_from(self.out, self.source)
         job = Job(folder, self.phrases, model, precision, self.all_instances, [*self.subjects])
         self.progress = Progress(self.out, job, self.least_score)
-        self.floor = _choose_floor(self.ground, job.asked, self.least_score)
+        # A record of all boxes serves any later threshold, but a floor skips absent names.
+        num_prompts = len(self.ground.named.prompts(job.asked))
+        self.floor = choose_floor(self.ground.resize_and_pad, num_prompts, self.least_score)
         self.masks = MaskRecord(self.progress, self.ground.segmenter) if self.with_masks else None
         self.store: FeatureStore | None = None
         self.home = home_of(self.source)
@@ -188,17 +190,6 @@ class Labeller:
             except PamlError as error:
                 decoded.append((entry._replace(fault=str(error)), None))
         return decoded
-
-
-def _choose_floor(ground: Grounder, phrases: list[str], least_score: float) -> float:
-    """A record of all boxes serves any later threshold, but with a floor absent names are skipped.
-
-    That saves time only in a long list, and no more above the model's own thresholds.
-    """
-    fit = ground.resize_and_pad
-    if not (fit.skip_margin and len(ground.named.prompts(phrases)) > ALWAYS):
-        return 0.0
-    return min(least_score, fit.threshold or 1, fit.instance_threshold or 1)
 
 
 def log_resumed(already: int, total: int, unit: str) -> None:
