@@ -13,8 +13,10 @@ def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
 
 
 def intersection(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
-    (a_low, a_high), (b_low, b_high) = a_xyxy.chunk(2, -1), b_xyxy.chunk(2, -1)
-    return _area(a_low.maximum(b_low), a_high.minimum(b_high))
+    """Axis by axis, since between all pairs of two lists that is twice as fast."""
+    a, b = a_xyxy.movedim(-1, 0).contiguous(), b_xyxy.movedim(-1, 0).contiguous()
+    width, height = (a[n + 2].minimum(b[n + 2]) - a[n].maximum(b[n]) for n in range(2))
+    return width.clamp(min=0) * height.clamp(min=0)
 
 
 def iou_and_giou(a_xyxy: Tensor, b_xyxy: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,12 +44,12 @@ def box_geometry(own_cxcywh: Tensor, others_cxcywh: Tensor) -> Tensor:
     corners, other_corners = to_xyxy(own), to_xyxy(other)
     area, other_area = own[..., 2] * own[..., 3], other[..., 2] * other[..., 3]
     overlap = intersection(other_corners, corners)
-    across, down = (other - own)[..., :2].unbind(-1)
+    across, down = (other[..., n] - own[..., n] for n in range(2))
     foot, growth = other_corners[..., 3] - corners[..., 3], other_area.log() - area.log()
     orders = [torch.tanh(16 * each) for each in (across, down, foot, growth / 10)]
     distances = [3 * each for each in (across, down, (across.square() + down.square()).sqrt())]
     wholes = other_area, area, other_area + area - overlap
-    return torch.stack([*orders, *distances, *(3 * overlap / whole for whole in wholes)], -1)
+    return torch.stack([*orders, *distances, *(3 * overlap / whole for whole in wholes)], -2).mT
 
 
 def log_area(boxes_cxcywh: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ SIZE = 16
 class PartSuppression(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.pairs = nn.Sequential(nn.Linear(5, SIZE), nn.ReLU())
+        self.pairs = nn.Sequential(nn.Linear(5, SIZE))
         self.output = nn.Sequential(nn.Linear(SIZE + 2, SIZE), nn.GELU(), Correction(SIZE, 1))
 
     def forward(self, logits: Tensor, boxes_cxcywh: Tensor) -> Tensor:
@@ -29,10 +29,13 @@ class PartSuppression(nn.Module):
 
         lead = (logits[:, None] - logits[:, :, None]).clamp(-4, 4) / 2
         strength = 2 * logits.sigmoid()[:, None].expand_as(lead)
-        pairs = torch.stack([2 * inside, 2 * around, 4 * iou, lead, strength], -1)
+        columns = [2 * inside, 2 * around, 4 * iou, lead, strength]
         weights = distinct * inside.maximum(around).square()
         dtype = cast(nn.Linear, self.pairs[0]).weight.dtype
-        pooled = (self.pairs(pairs.to(dtype)) * weights[..., None]).amax(2)
+        # The layer as a matrix, read off its outputs, since an adapter leaves its weights alone.
+        matrix, bias = self.pairs(torch.eye(6, 5, device=iou.device, dtype=dtype)).split(5)
+        pairs = torch.stack([*(each * weights for each in columns), weights], 2).to(dtype)
+        pooled = (torch.cat([matrix - bias, bias]).T @ pairs).amax(-1).relu()
 
         # The members of a group lie apart, and fill it.
         members = distinct * around**4 * logits.sigmoid()[:, None] * inside.sqrt()

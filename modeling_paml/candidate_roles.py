@@ -57,8 +57,8 @@ class Parse(NamedTuple):
         is_head, hashes = self.heads[..., :1] * self.is_noun, self.hashes
         pairs = torch.cat([F.pad(hashes, (0, 0, 1, 0))[:, :-1], hashes], -1)
         own = (pairs * is_head).sum(1, keepdim=True)
-        rows = [[1 + token % prime for token in noun for prime in HASHES] for noun in nouns]
-        known = own.new_tensor([[0] * (pairs.shape[-1] - len(row)) + row for row in rows])
+        ids = torch.tensor([[-1, *noun][-2:] for noun in nouns], device=own.device)
+        known = _hashes(ids, ids >= 0).flatten(1).to(own.dtype)
         is_known = ((own == known) | (known == 0)).all(-1).any(-1, keepdim=True)
         return ~is_known & (is_head.amax(1) > 0)
 
@@ -127,7 +127,6 @@ def parse(roles: Tensor, spans: Tensor, singular_ids: Tensor) -> Parse:
     in_spans = spans.any(1).long().cumsum(-1)
     at_start = torch.where(spans[:, 1:], in_spans[:, None] - 1, BEYOND).amin(-1, keepdim=True)
     links = (roles == RELATION)[:, None] & (in_spans[:, None] == at_start)
-    hashes = (spans[:, 0] * (1 + singular_ids % prime) for prime in HASHES)
     is_attribute = ((roles == ATTRIBUTE) & ~heads[:, 0]) | (roles == LANDMARK_ATTRIBUTE)
     attributes = spans & is_attribute[:, None]
     selects = (roles == RELATION) | (roles >= LANDMARK_ATTRIBUTE)
@@ -139,8 +138,12 @@ def parse(roles: Tensor, spans: Tensor, singular_ids: Tensor) -> Parse:
         links.mT,
         (roles == PLURAL)[..., None],
         selects[..., None],
-        torch.stack([*hashes], -1),
+        _hashes(singular_ids, spans[:, 0]),
     )
+
+
+def _hashes(ids: Tensor, is_wanted: Tensor) -> Tensor:
+    return torch.stack([is_wanted * (1 + ids % prime) for prime in HASHES], -1)
 
 
 class KindEncoder(nn.Module):

@@ -3,7 +3,8 @@
 PyTorch leaves `nn.Linear` to MKL, which does not use AVX-512 there. oneDNN does, at twice the rate.
 """
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +12,13 @@ from torch import Tensor, nn
 Network = TypeVar("Network", bound=nn.Module)
 
 
+def cpu_features() -> Mapping[str, Any]:
+    """Empty where torch is too old to tell."""
+    return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+
+
 def prefers_onednn() -> bool:
-    features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    features = cpu_features()
     is_amd = str(features.get("cpu_name")).startswith("AMD")
     return is_amd and bool(features.get("avx512_f")) and torch.backends.mkldnn.is_available()
 

@@ -14,6 +14,7 @@ from transformers import BatchFeature
 
 from modeling_paml.candidate_class_head import ClassHead
 from modeling_paml.candidate_encoder import CandidatePhotos
+from modeling_paml.fast_linear import cpu_features
 from modeling_paml.modeling_paml import PamlModel
 
 from ..core.batching import batched
@@ -141,7 +142,7 @@ class TorchBackend:
 
 def choose_precision(asked: str, device: str) -> str:
     if device == "cpu":
-        features = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+        features = cpu_features()
         has_bf16 = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
         if asked == "fp16":
             raise PamlError("fp16 needs a GPU. On a CPU, use bf16 or fp32.")

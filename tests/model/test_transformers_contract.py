@@ -44,7 +44,7 @@ def tiny_folder(request, tiny_folder, tiny_backbones, tmp_path_factory):
     vision, _ = own.pop("vision_config"), own.pop("text_config")
     if request.param == "base":
         del own["vision_revision"], own["text_revision"], own["format_version"], own["classes"]
-        del own["network"], own["familiar_nouns"]
+        del own["network"]
         parts = tiny_base(tiny_backbones | own | {"image_size": 48})
     else:
         narrow = {"hidden_size": 16, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
