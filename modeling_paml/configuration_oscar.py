@@ -46,6 +46,7 @@ class OscarConfig(VersionedConfig):
     max_tag_length: int = 30  # with [SEP]
     max_regions: int = 50
     region_size: int = 2048
+    standardize_regions: bool = False  # each feature, by its mean and deviation in training
     position_encoding: str = "none"
     irpe_on: str = "qkv"
     irpe_mode: str = "contextual"

@@ -16,7 +16,7 @@ from .attention import Attention, required
 from .configuration_oscar import OscarConfig
 from .detector import Tokens
 from .oscar_decoding import CachedDecoding, UncachedDecoding
-from .oscar_embeddings import RegionEmbeddings, WordEmbeddings, WordHead
+from .oscar_embeddings import RegionEmbeddings, Standardization, WordEmbeddings, WordHead
 from .oscar_generation import GenerationSettings, find_captions
 from .oscar_instances import each_photo
 from .oscar_layouts import Captions, Context, choose_layout
@@ -263,7 +263,7 @@ class OscarModel(PreTrainedModel):
         elif isinstance(module, nn.LayerNorm):
             init.ones_(module.weight)
             init.zeros_(module.bias)
-        elif isinstance(module, nn.ParameterDict | WordHead | Tables | OscarModel):
+        elif isinstance(module, nn.ParameterDict | Standardization | WordHead | Tables | OscarModel):
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 init.zeros_(tensor)
 

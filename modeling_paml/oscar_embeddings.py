@@ -11,6 +11,7 @@ from .configuration_oscar import OscarConfig
 from .oscar_positions import RegionBlock, box_numbers, region_sines
 
 IGNORED = -100  # the label of a place that is not learnt
+MIN_VARIANCE = 1e-3
 
 
 class WordEmbeddings(nn.Module):
@@ -31,12 +32,42 @@ class WordEmbeddings(nn.Module):
         return self.dropout(self.norm(self.words(ids) + places + self.segments.weight[segment]))
 
 
+class Standardization(nn.Module):
+    """Most of a detector's feature vector is the same in every region, which slows learning."""
+
+    mean: Tensor
+    log_deviation: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.empty(size))
+        self.register_buffer("log_deviation", torch.empty(size))
+
+    @torch.no_grad()
+    def fit(self, features: Tensor) -> None:
+        """features: (regions, size). A feature that hardly varies is not blown up."""
+        variance, mean = torch.var_mean(_normalize(features), 0, correction=0)
+        self.mean.copy_(mean)
+        self.log_deviation.copy_(variance.clamp(min=MIN_VARIANCE).log() / 2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.log_deviation.float().exp()
+
+
+def _normalize(features: Tensor) -> Tensor:
+    """Detectors differ in their scale."""
+    return F.layer_norm(features.float(), features.shape[-1:])
+
+
 class RegionEmbeddings(nn.Module):
     """The paper's Figure 2, below Oscar."""
 
     def __init__(self, config: OscarConfig) -> None:
         super().__init__()
         self.use_sine = config.position_encoding == "sine"
+        self.standardization = (
+            Standardization(config.region_size) if config.standardize_regions else nn.Identity()
+        )
         self.projection = nn.Linear(config.region_size + 6, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, eps=1e-12)
         self.dropout = nn.Dropout(config.dropout)
@@ -50,7 +81,7 @@ class RegionEmbeddings(nn.Module):
             features = F.pad(features, (0, size))
         if features.shape[-1] != size:
             raise ValueError(f"the model takes {size} features a region, not {features.shape[-1]}")
-        features = F.layer_norm(features.float(), (size,))  # detectors differ in their scale
+        features = self.standardization(_normalize(features))
         if self.use_sine:
             features = features + region_sines(boxes_cxcywh, masks, size)
         vectors = torch.cat([features, box_numbers(boxes_cxcywh)], -1).to(dtype)

@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 MOST_MASKED = 3
 VALIDATION_PHOTOS = 32
+STANDARD_PHOTOS = 500  # whose regions give each feature's mean and deviation
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Captioning(Task[CaptioningRecipe]):
     ) -> None:
         (job, init, digests), training = start, mix(corpora)
         keys = map(str.lower, training.column("caption")) if recipe.drop_repeats else None
-        self.recipe = recipe
+        self.recipe, self.is_new = recipe, init is None
         self.rows, self.validation_rows = Rows(training, keys), Rows(validation)
         self.plan = Plan(self.rows, recipe, recipe.phrases_per_photo, seeded=True)
         rows = self.rows, self.validation_rows
@@ -106,6 +107,10 @@ class Captioning(Task[CaptioningRecipe]):
             paths, model = {*self.photos, *self.validation_rows.images}, self.model
             fit, count = self.processor.image_processor, model.config.max_regions
             self.detected = RegionCache(model.detector, fit, paths, count)
+        if self.is_new and self.model.config.standardize_regions:
+            inputs = self.regions(self.photos[:STANDARD_PHOTOS])
+            if len(features := inputs["region_features"][inputs["region_mask"].bool()]):
+                self.model.regions.standardization.fit(features)
 
     def regions(self, paths: Sequence[str]) -> dict[str, Tensor]:
         if not self.files:
