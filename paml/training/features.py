@@ -29,7 +29,7 @@ class FeatureCache:
     """One backbone's outputs, a half-precision file for each photo or phrase."""
 
     def __init__(self, backbone: PreTrainedModel, settings: Any, keys: dict[Any, str]) -> None:
-        config = {k: v for k, v in backbone.config.to_dict().items() if k not in PROVENANCE}
+        config = _what_it_computes(backbone.config.to_dict())
         device = backbone.device.type
         autocast = torch.is_autocast_enabled(device) and str(torch.get_autocast_dtype(device))
         weights = weights_digest(backbone)
@@ -71,3 +71,12 @@ class FeatureCache:
     def _path(self, item: Hashable) -> Path:
         key = self.keys[item]
         return self.folder / key[:2] / f"{key[2:32]}.npy"
+
+
+def _what_it_computes(config: dict[str, Any]) -> dict[str, Any]:
+    """Without PROVENANCE, which each tower's own config has too."""
+    return {
+        name: _what_it_computes(value) if isinstance(value, dict) else value
+        for name, value in config.items()
+        if name not in PROVENANCE
+    }
