@@ -2,7 +2,7 @@
 
     python -m benchmarks.language --mosaics MOSAICS --flickr FLICKR --detection DATA...
 
-All phrases are generated from test boxes. Each gets its best guess, whatever its score.
+All phrases are generated from boxes. Each gets its best guess, whatever its score.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import islice, permutations
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -34,7 +34,7 @@ from paml.processing.box_overlap import box_iou
 from paml.processing.photos import load_photo
 
 Row = dict[str, Any]
-RIGHT, WRONG = "Attribute, right", "Attribute, wrong"
+RIGHT, WRONG, NEGATION = "Attribute, right", "Attribute, wrong", "Negation"
 
 
 class Question(NamedTuple):
@@ -97,13 +97,20 @@ def about_people(rows: list[Row]) -> Iterator[Question]:
         is_telling = name.noun in WORN - TOPS or (name.noun in TOPS and name.colours)
         if 0 < len(others) < 4 and is_telling and len(scene.distractors(part)) < len(others):
             worn = name.colours[0] if name.noun in TOPS else with_article(name.noun)
-            yield Question("Negation", photo, f"the person not wearing {worn}", others)
+            yield Question(NEGATION, photo, f"the person not wearing {worn}", others)
         if len(name.colours) != 1 or name.noun not in WORN or name.core.split()[0] not in COLOURS:
             continue
         wrong = Random(Path(photo).name).choice(sorted(COLOURS - said - {"grey", "gray", "tan"}))
         for kind, colour in (RIGHT, name.colours[0]), (WRONG, wrong):
             worn = with_article(f"{colour} {name.noun}")
             yield Question(kind, photo, f"the {noun} in {worn}", [owner.row["box"]])
+
+
+def more_negations(rows: list[Row], count: int) -> Iterator[Question]:
+    """Those of the first `count` photos that have any."""
+    each = ([q for q in about_people(own) if q.kind == NEGATION] for own in by_photo(rows).values())
+    for own in islice(filter(None, each), count):
+        yield from (question._replace(kind=f"{NEGATION}, train split") for question in own)
 
 
 def as_things(rows: list[Row]) -> list[Thing]:
@@ -163,17 +170,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mosaics", help="pictures of four photos, with one box in each")
     parser.add_argument("--flickr", help="Flickr30K Entities")
+    parser.add_argument(
+        "--negation-photos",
+        type=int,
+        metavar="N",
+        help="ask only negations, in N of Flickr30K's training photos, which base has not seen",
+    )
     parser.add_argument("--detection", nargs="+", default=[], metavar="DATA")
     parser.add_argument("--model", help="default: base")
     args = parser.parse_args()
 
-    def rows(data: str) -> list[Row]:
-        return [r for r in load_test_split(data, None, ReadOptions()).rows.to_list() if r["box"]]
+    def rows(data: str, split: str | None = None) -> list[Row]:
+        return [r for r in load_test_split(data, split, ReadOptions()).rows.to_list() if r["box"]]
 
     with tempfile.TemporaryDirectory() as folder:
         questions = [*pair_scenes(rows(args.mosaics), Path(folder))] if args.mosaics else []
-        for own in by_photo(rows(args.flickr)).values() if args.flickr else ():
-            questions += about_people(own)
+        if args.flickr and args.negation_photos:
+            questions += more_negations(rows(args.flickr, "train"), args.negation_photos)
+        elif args.flickr:
+            for own in by_photo(rows(args.flickr)).values():
+                questions += about_people(own)
         for data in args.detection:
             for things in map(as_things, by_photo(rows(data)).values()):
                 questions += [*ordinals(things), *without(things)]

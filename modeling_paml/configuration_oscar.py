@@ -68,11 +68,11 @@ class OscarConfig(VersionedConfig):
     num_attributes: int = 0
     num_phrases: int = 0
     num_names: int = 0
-    area_weight: float | int = 0.3  # of the log of its area, in whether a thing is found
+    area_weight: float | int = 0.4  # of the log of its area, in whether a thing is found
     count_margin: float | int = 1.0  # how far an instance's logit may lie behind the best one's
     repeat_overlap: float | int = 0.7  # two boxes are one instance if one has this share inside
     # With no person or familiar thing, what is not a name needs one of these scores.
-    detail_threshold: float | int = 0.06
+    detail_threshold: float | int = 0.1
     sure_threshold: float | int = 0.45  # an object with this score is a name at any size
 
     # The names that a caption must say. Each needs this score and this share of the photo.
@@ -82,7 +82,7 @@ class OscarConfig(VersionedConfig):
     name_min_area: float | int = 0.1
     # About what the model pays for a word of its own, so a search neither seeks nor shuns a copy.
     copy_penalty: float | int = 1.0
-    token_reward: float | int = 0.8  # or the shortest captions would crowd out the others
+    token_reward: float | int = 0.6  # or the shortest captions would crowd out the others
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.hidden_size % self.num_attention_heads:

@@ -263,7 +263,9 @@ class OscarModel(PreTrainedModel):
         elif isinstance(module, nn.LayerNorm):
             init.ones_(module.weight)
             init.zeros_(module.bias)
-        elif isinstance(module, nn.ParameterDict | Standardization | WordHead | Tables | OscarModel):
+        elif isinstance(
+            module, nn.ParameterDict | Standardization | WordHead | Tables | OscarModel
+        ):
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 init.zeros_(tensor)
 

@@ -23,13 +23,14 @@ from ..core.progress import progress
 from ..core.provenance import Training, TrainingData
 from ..data import Corpus, load_corpus
 from ..processing.processing_oscar import OscarProcessor
-from .calibration import calibrate
+from .calibration import calibrate, doubt_unfitted
 from .hallucination import classes_by_photo
 from .lexicon import Words, add_lexicon
 from .loading import LOADER, load_captioner, set_size
 from .regions.detection import PretrainedDetector
 
 FITTED = ("corrections", "biases", "thresholds")
+PURPOSE = ", for the lexicon"
 
 
 def copy_with_names(
@@ -50,11 +51,13 @@ def copy_with_names(
         queries = add_lexicon(model, processor.tokenizer, words, embed).asked
         if corpus:
             _calibrate(queries, words, corpus, model, processor)
+            fitted_on = [_described(corpus, terms)]
         else:
-            _calibrate_as_built_in(queries, config)
+            fitted_on = _calibrate_as_built_in(queries, config)
         save_model(model, processor, staged)
         if training := Training.read(folder):
-            replace(training, data=training.data + _described(corpus, terms)).write(staged)
+            own = [each for each in training.data if not each.description.endswith(PURPOSE)]
+            replace(training, data=own + fitted_on).write(staged)
 
 
 def _calibrate(
@@ -76,20 +79,26 @@ def _calibrate(
     calibrate(queries, photos(), set(things.values()))
 
 
-def _calibrate_as_built_in(queries: Queries, config: OscarConfig) -> None:
-    """Its numbers hold for any captioner with its detector and its list of things."""
+def _calibrate_as_built_in(queries: Queries, config: OscarConfig) -> list[TrainingData]:
+    """Its numbers hold for any captioner with its detector and its list of things.
+
+    Return the data that they were fitted on.
+    """
     own, same = LOADER.read_config(CAPTIONER), ("vision_backbone", "vision_revision", "num_queries")
-    if all(getattr(own, name) == getattr(config, name) for name in same):
-        weights = load_file(CAPTIONER / HEAD_FILE)
-        for name in FITTED:
-            getattr(queries, name).copy_(weights[f"names.{name}"])
-
-
-def _described(corpus: Corpus | None, terms: str | None) -> list[TrainingData]:
-    if corpus is None:
+    if any(getattr(own, name) != getattr(config, name) for name in same):
         return []
-    description, terms = f"{corpus.describe()}, for the lexicon", terms or corpus.terms
-    return [TrainingData(corpus.key, description, terms, corpus.title, len(corpus.photos))]
+    weights, training = load_file(CAPTIONER / HEAD_FILE), Training.read(CAPTIONER)
+    is_fitted = weights["names.corrections"].any(-1)
+    doubt_unfitted(queries)
+    for name in FITTED:
+        getattr(queries, name)[is_fitted] = weights[f"names.{name}"][is_fitted].float()
+    assert training
+    return [each for each in training.data if each.description.endswith(PURPOSE)]
+
+
+def _described(corpus: Corpus, terms: str | None) -> TrainingData:
+    description, terms = corpus.describe() + PURPOSE, terms or corpus.terms
+    return TrainingData(corpus.key, description, terms, corpus.title, len(corpus.photos))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ FAINTEST = -5.0  # a photo whose best logit is lower says nothing about the thre
 WEIGHT_DECAY, BIAS_DECAY = 15.0, 0.1
 LEAST_PHOTOS = 10  # with the class
 PERSON_THRESHOLD = -1.8  # with the captioner's own vote, a person is likelier than the fit says
-RARE_BIAS = -0.4  # for an object with no boxes, which would else beat many a corrected look-alike
+RARE_BIAS = -0.6  # for an object with no boxes, which would else beat many a corrected look-alike
 
 
 def calibrate(queries: Queries, photos: Iterable[tuple[Tokens, set[int]]], boxed: set[int]) -> None:
@@ -34,7 +34,7 @@ def calibrate(queries: Queries, photos: Iterable[tuple[Tokens, set[int]]], boxed
         for thing, logit, token in zip(sorted(boxed), best.tolist(), tokens[places], strict=True):
             if logit >= FAINTEST:
                 rows[thing].append((photo.keys[token].clone(), logit, thing in present))
-    queries.biases[queries.kinds == OBJECT] = RARE_BIAS
+    doubt_unfitted(queries)
     for thing, own in rows.items():
         keys, logits, labels = zip(*own, strict=True)
         # A familiar thing keeps its own bias, which suits the captioner's training photos.
@@ -43,6 +43,11 @@ def calibrate(queries: Queries, photos: Iterable[tuple[Tokens, set[int]]], boxed
             is_thing = queries.things == thing
             queries.corrections[is_thing], queries.biases[is_thing] = weights.half().float(), bias
             queries.thresholds[is_thing] = PERSON_THRESHOLD if kind == PERSON else EVEN
+
+
+def doubt_unfitted(queries: Queries) -> None:
+    """Call it before any thing gets its fitted numbers."""
+    queries.biases[queries.kinds == OBJECT] += RARE_BIAS
 
 
 @torch.enable_grad()

@@ -59,6 +59,7 @@ class Words:
     def __init__(self, text: str | None = None) -> None:
         lists = tomllib.loads(text or LEXICON_FILE.read_text("utf-8"))
         self.nothing: str = lists["nothing"]
+        self.animate_links = _items(lists.get("animate_links", ""))
         self.classes: dict[str, str] = lists.get("classes", {})
         self.people = [each for own in lists["people"].values() for each in _entries(own)]
         self.attributes = [
@@ -103,7 +104,7 @@ class Words:
         yield self.nothing, Claim(NONE, follows=START)
         yield from ((verb, Claim(NONE, role=COPULA, follows=NOUN)) for verb in ("is", "are"))
         for link, role in self.links.items():
-            if not _is_verb(link):
+            if not self._is_animate(link):
                 follows = NOUN if link == "and" else NOUN | VERB | COPULA
                 yield link, Claim(NONE, role=role, follows=follows)
         for number in self.numbers.values():
@@ -128,9 +129,14 @@ class Words:
             elif not claim.is_touched:
                 verb = claim._replace(role=VERB, follows=NOUN | COPULA)
                 yield from ((word, verb) for word in entry.words)
-        if {"pose", "flight"} & {*thing.attributes}:  # it moves, and so a verb can link it
-            for link in filter(_is_verb, self.links):
-                yield link, Claim(number, role=self.links[link], follows=NOUN | COPULA)
+        if {"pose", "flight"} & {*thing.attributes}:
+            for link in filter(self._is_animate, self.links):
+                follows = NOUN | COPULA | VERB * (not _is_verb(link))
+                yield link, Claim(number, role=self.links[link], follows=follows)
+
+    def _is_animate(self, link: str) -> bool:
+        """Whether it is said only of what moves."""
+        return _is_verb(link) or link in self.animate_links
 
 
 def add_lexicon(model: OscarModel, tokenizer: Any, words: Words, embed: Embed) -> Lexicon:

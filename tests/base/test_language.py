@@ -6,6 +6,8 @@ import torch
 from paml import Grounder
 from paml.core.example import example_photo
 from paml.grounding.evaluation.overlap import best_iou
+from paml.grounding.example_views import Example
+from paml.grounding.examples import Examples
 
 HELMET, HAIR, WOMAN = [275, 340, 512, 512], [150, 10, 310, 155], [20, 15, 365, 512]
 
@@ -79,3 +81,12 @@ def test_a_subject_that_training_did_not_have_must_be_surer(
     fall = torch.tensor(before["score"]).logit() - torch.tensor(found["score"]).logit()
     assert fall / ground.model.scorer.calibration[0] == pytest.approx(penalty, abs=1e-3)
     assert found["box"] == pytest.approx(before["box"], abs=1e-3)
+
+
+def test_a_taught_class_is_familiar(ground):
+    taught = ground.with_examples(Examples([Example(example_photo(), [("gizmo", HELMET)])]))
+    photo, phrases = taught.encode(example_photo()), ["the right gizmo", "the left flag"]
+    own, other = (row["score"] for row in taught(photo, phrases, 0))
+    taught.model.config.familiar_nouns = None
+    own_before, other_before = (row["score"] for row in taught(photo, phrases, 0))
+    assert own == own_before and other < other_before

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from paml import Captioner
 from paml.captioning.loading import load_captioner
 from paml.captioning.metrics import CaptionScores
+from paml.captioning.regions.cache import RegionCache
 from paml.captioning.results import RESULT_TYPES
 from paml.captioning.training.masking import mask_tokens
 from paml.captioning.training.pretraining import Pretraining
@@ -208,6 +209,33 @@ def test_a_new_model_takes_the_width_of_the_users_regions(train, data, tmp_path)
     assert train(*flags, "--set", "num_hidden_layers=1", init=None)[0] == 0
     model, _ = load_captioner(tmp_path / "run")
     assert (model.detector, model.config.region_size, model.config.hidden_size) == (None, 16, 384)
+
+
+def test_a_new_model_standardises_its_regions_and_a_later_stage_keeps_that(train, data, tmp_path):
+    flags = "--task", "captioning", "--regions", data.parent / "regions", "--max-steps", 1
+    settings = "--set", "num_hidden_layers=1", "--set", "standardize_regions=true"
+    assert train(*flags, *settings, "--validation-fraction", 0.02, init=None)[0] == 0
+    standardize = load_captioner(tmp_path / "run")[0].regions.standardization
+    files = sorted((data.parent / "regions").glob("*.npz"))
+    features = torch.cat([torch.from_numpy(np.load(file)["features"]) for file in files]).float()
+    before = torch.nn.functional.layer_norm(features, [16])
+    after = standardize(before)
+    assert after.mean(0).abs().max() < 0.4 < before.mean(0).abs().max()
+
+    assert train(*flags, "--seed", 1, init=tmp_path / "run", output="later")[0] == 0
+    later = load_captioner(tmp_path / "later")[0].regions.standardization
+    assert torch.equal(later(before), after)
+
+
+def test_a_models_saved_copy_finds_its_regions_in_the_cache(tmp_path):
+    model, processor = tiny_captioner()
+    save_model(model, processor, tmp_path / "copy")
+    copy = load_captioner(tmp_path / "copy")[0]
+    copy.detector.backbone.config.vision_config._name_or_path = "elsewhere"
+    ours, theirs = (
+        RegionCache(m.detector, processor.image_processor, [], 6) for m in (model, copy)
+    )
+    assert ours.cache.folder == theirs.cache.folder
 
 
 def test_what_cannot_run_is_refused(train, no_detector, tiny_folder, data, tmp_path):

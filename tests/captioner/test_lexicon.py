@@ -11,12 +11,16 @@ from transformers import BertTokenizer
 from modeling_paml.configuration_oscar import OscarConfig
 from modeling_paml.detector import Tokens
 from modeling_paml.modeling_oscar import OscarModel
-from modeling_paml.oscar_instances import each_photo
+from modeling_paml.oscar_instances import FAMILIAR, each_photo
 from modeling_paml.oscar_search import beam_search
 from paml import Captioner
+from paml.captioning.add_names import copy_with_names
 from paml.captioning.calibration import calibrate
 from paml.captioning.hallucination import Mentions
 from paml.captioning.lexicon import Words, add_lexicon
+from paml.captioning.loading import load_captioner
+from paml.core.downloads import CAPTIONER
+from paml.core.provenance import Training
 from paml.training.checkpoints import RunFolder, RunState
 from paml.training.recipe import load_recipe
 from support import ROOT, TINY_CAPTIONER, TINY_DETECTOR, write_detection
@@ -120,6 +124,12 @@ def test_only_what_the_detector_bears_out_may_be_said(model, objects, true, fals
     assert may_say(model, photo(*objects), true) and not may_say(model, photo(*objects), false)
 
 
+def test_one_box_is_not_both_a_familiar_thing_and_another(model):
+    model.names.kinds[Words(LISTS).numbers["horse"]] = FAMILIAR
+    tokens = photo((RIGHT, {"zebra": 1, "horse": 0.8}))
+    assert may_say(model, tokens, "a zebra") and not may_say(model, tokens, "a zebra and a horse")
+
+
 @pytest.mark.parametrize("search", SEARCHES)
 def test_each_search_says_only_that_and_names_what_the_model_never_met(model, search):
     photos = photo(ZEBRA), photo(MAN, ZEBRA, RED_HAT), photo()
@@ -179,6 +189,14 @@ def test_a_run_from_before_its_model_had_a_lexicon_resumes(model, tmp_path):
     run.save_checkpoint(RunState(recipe, None, {}), before, torch.optim.SGD(before.parameters()))
     run.load_checkpoint(recipe, model, torch.optim.SGD(model.parameters()))
     assert before.names is None and not model.word_head.is_known.any()
+
+
+def test_a_new_lexicon_keeps_the_built_in_fit_and_the_credit_for_its_data(tmp_path):
+    copy_with_names("captioner", tmp_path / "copy")
+    ours, theirs = (load_captioner(each)[0].names for each in (tmp_path / "copy", "captioner"))
+    assert theirs.corrections.any()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-3, rtol=1e-3)
+    assert Training.read(tmp_path / "copy").data == Training.read(CAPTIONER).data
 
 
 def test_the_command_can_switch_the_lexicon_off(paml):
