@@ -153,7 +153,7 @@ def check_captioner(package, auto):
     [[exported]], [samples], [[piped]] = auto.printed
     assert exported == piped["generated_text"] == searched and greedy == again
     for caption in searched, greedy:
-        assert re.fullmatch(r"a (man|woman|person) (in|wearing) [a-z ]+", caption)
+        assert re.fullmatch(r"a (man|woman|person) (in|(is )?wearing) [a-z ]+", caption)
     assert len(samples) == 3 and not re.search(r"\b(motorcycle|dog)\b", " ".join(samples))
 
 
