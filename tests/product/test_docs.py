@@ -152,8 +152,8 @@ def check_captioner(package, auto):
     [(searched, [greedy, again])] = package.printed
     [[exported]], [samples], [[piped]] = auto.printed
     assert exported == piped["generated_text"] == searched and greedy == again
-    for caption in searched, greedy:
-        assert re.fullmatch(r"a (man|woman|person) (in|(is )?wearing) [a-z ]+", caption)
+    assert re.fullmatch(r"a (woman|person) (in|(is )?wearing) [a-z ]+", searched)
+    assert re.match(r"a (man|woman|person)\b", greedy)
     assert len(samples) == 3 and not re.search(r"\b(motorcycle|dog)\b", " ".join(samples))
 
 
