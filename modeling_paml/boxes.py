@@ -13,7 +13,7 @@ def to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
 
 
 def intersection(a_xyxy: Tensor, b_xyxy: Tensor) -> Tensor:
-    """Axis by axis, since between all pairs of two lists that is twice as fast."""
+    """Axis by axis, since between all pairs of two lists that is the faster."""
     a, b = a_xyxy.movedim(-1, 0).contiguous(), b_xyxy.movedim(-1, 0).contiguous()
     width, height = (a[n + 2].minimum(b[n + 2]) - a[n].maximum(b[n]) for n in range(2))
     return width.clamp(min=0) * height.clamp(min=0)

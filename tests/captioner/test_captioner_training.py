@@ -227,6 +227,20 @@ def test_a_new_model_standardises_its_regions_and_a_later_stage_keeps_that(train
     assert torch.equal(later(before), after)
 
 
+def test_a_run_resumes_after_the_model_that_it_began_from_was_standardised(
+    train, tmp_path, monkeypatch
+):
+    """As the built-in one was."""
+    save_model(*tiny_captioner(), start := tmp_path / "start")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("paml.captioning.training.captioning.Captioning.digests", lambda _: {})
+        assert train("--max-steps", 1, init=start)[0] == 0
+    save_model(*tiny_captioner(standardize_regions=True), start)
+    for steps in 2, 3:
+        assert train("--resume", "--max-steps", steps, init=None)[0] == 0
+    assert not any("standardization" in name for name in checkpoint(tmp_path / "run"))
+
+
 def test_a_models_saved_copy_finds_its_regions_in_the_cache(tmp_path):
     model, processor = tiny_captioner()
     save_model(model, processor, tmp_path / "copy")

@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 MOST_MASKED = 3
 VALIDATION_PHOTOS = 32
 STANDARD_PHOTOS = 500  # whose regions give each feature's mean and deviation
+STANDARDIZE = "standardize_regions"
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class Captioning(Task[CaptioningRecipe]):
             if (size := settings.pop("image_size", None)) is not None:
                 check_image_size(size, model.detector.sizes if model.detector else None)
                 processor.image_processor.image_size = size
+            if digests is not None and STANDARDIZE not in digests:  # the run predates the switch
+                settings[STANDARDIZE] = False
             self.model = with_settings(model, settings, init, (), resuming)
             self.processor = processor_for(
                 self.model, processor.image_processor, processor.tokenizer
@@ -98,7 +101,8 @@ class Captioning(Task[CaptioningRecipe]):
         else:
             regions = weights_digest(self.model.detector)
         words = weights_digest(self.model.embeddings.words)
-        return super().digests() | {"regions": regions, "word embeddings": words}
+        own = {"regions": regions, "word embeddings": words}
+        return super().digests() | own | {STANDARDIZE: str(self.model.config.standardize_regions)}
 
     def cache(self) -> None:
         self.photos = list(dict.fromkeys(photos_of(self.plan.used(), self.rows)))
