@@ -44,8 +44,9 @@ def tiny_folder(request, tiny_folder, tiny_backbones, tmp_path_factory):
     vision, _ = own.pop("vision_config"), own.pop("text_config")
     if request.param == "base":
         del own["vision_revision"], own["text_revision"], own["format_version"], own["classes"]
-        del own["network"]
+        del own["network"], own["familiar_nouns"]
         parts = tiny_base(tiny_backbones | own | {"image_size": 48})
+        parts[0].config.familiar_nouns = config.familiar_nouns  # as training sets it
     else:
         narrow = {"hidden_size": 16, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
         parts = tiny_model(**own, vision_config=vision | narrow), tiny_processor(do_pad=False)

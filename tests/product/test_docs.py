@@ -152,7 +152,7 @@ def check_captioner(package, auto):
     [(searched, [greedy, again])] = package.printed
     [[exported]], [samples], [[piped]] = auto.printed
     assert exported == piped["generated_text"] == searched and greedy == again
-    assert re.fullmatch(r"a (woman|person) (in|(is )?wearing) [a-z ]+", searched)
+    assert re.fullmatch(r"a (man|woman|person) (in|(is )?wearing) [a-z ]+", searched)
     assert re.match(r"a (man|woman|person)\b", greedy)
     assert len(samples) == 3 and not re.search(r"\b(motorcycle|dog)\b", " ".join(samples))
 

@@ -87,6 +87,8 @@ class Captioning(Task[CaptioningRecipe]):
             if (size := settings.pop("image_size", None)) is not None:
                 check_image_size(size, model.detector.sizes if model.detector else None)
                 processor.image_processor.image_size = size
+            if settings.get(STANDARDIZE):  # a recipe says that for a new model alone
+                del settings[STANDARDIZE]
             if digests is not None and STANDARDIZE not in digests:  # the run predates the switch
                 settings[STANDARDIZE] = False
             self.model = with_settings(model, settings, init, (), resuming)
