@@ -14,7 +14,7 @@ MOST_NAMES = 4  # each doubles the beams
 NAME_SETTINGS = (
     *("area_weight", "count_margin", "repeat_overlap", "detail_threshold", "sure_threshold"),
     *("max_names", "name_threshold", "name_threshold_with_people", "name_min_area"),
-    *("copy_penalty", "token_reward"),
+    *("copy_penalty", "token_reward", "merge_familiar"),
 )
 
 
@@ -71,6 +71,7 @@ class OscarConfig(VersionedConfig):
     area_weight: float | int = 0.4  # of the log of its area, in whether a thing is found
     count_margin: float | int = 1.0  # how far an instance's logit may lie behind the best one's
     repeat_overlap: float | int = 0.7  # two boxes are one instance if one has this share inside
+    merge_familiar: bool = True  # a rider and a horse may share a box, but no dog and horse
     # With no person or familiar thing, what is not a name needs one of these scores.
     detail_threshold: float | int = 0.1
     sure_threshold: float | int = 0.45  # an object with this score is a name at any size

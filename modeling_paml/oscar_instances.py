@@ -61,8 +61,7 @@ class Queries(NamedTuple):
         is_rival = iou > config.other_tag_iou
         is_beaten = is_rival & (leads > self.margins[queries][:, None])
         is_kept = ~(is_beaten | (is_repeat & (things[:, None] == things))).any(-1)
-        # A rider and a horse may share a box, but a dog and a horse may not.
-        sorts = kinds.where(kinds != FAMILIAR, OBJECT)
+        sorts = kinds.where(kinds != FAMILIAR, OBJECT) if config.merge_familiar else kinds
         regions = (is_rival & (sorts[:, None] == sorts) & is_kept).int().argmax(-1)
 
         scores, areas = logits.sigmoid(), boxes[:, 2:].prod(-1)

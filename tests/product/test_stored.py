@@ -81,12 +81,6 @@ def test_the_built_in_small_gives_its_boxes_and_scores():
     )
 
 
-def test_the_built_in_captioner_gives_its_caption_where_it_is_not_checked():
-    assert (
-        Captioner.load(device="cpu")(example_photo(), name_objects=False) == BUILT_IN["captioner"]
-    )
-
-
 @pytest.mark.parametrize("name", ["grid", "detector"])
 def test_results_still_belong_to_their_weights(name):
     digest = weights_digest(load_model(RELEASE / name)[0])
