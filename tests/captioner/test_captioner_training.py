@@ -145,7 +145,8 @@ def test_each_stage_runs_in_bf16_with_recomputing(train, tmp_path, task):
         "--gradient-checkpointing",
     )
     assert train(*flags)[0] == 0
-    assert checkpoint(tmp_path / "run")["optimizer/stream.layers.0.expand.weight/exp_avg"].any()
+    state = "momentum" if task == "pretraining" else "exp_avg"  # Muon's, or AdamW's
+    assert checkpoint(tmp_path / "run")[f"optimizer/stream.layers.0.expand.weight/{state}"].any()
 
 
 def test_two_processes_train_each_stage_as_one_does(train, tiny_captioner_folder, data, tmp_path):
