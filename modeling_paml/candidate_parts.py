@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .boxes import TINY, mutual_overlaps
-from .layers import Correction
+from .layers import Correction, affine_matrix
 
 SIZE = 16
 
@@ -32,10 +32,8 @@ class PartSuppression(nn.Module):
         columns = [2 * inside, 2 * around, 4 * iou, lead, strength]
         weights = distinct * inside.maximum(around).square()
         dtype = cast(nn.Linear, self.pairs[0]).weight.dtype
-        # The layer as a matrix, read off its outputs, since an adapter leaves its weights alone.
-        matrix, bias = self.pairs(torch.eye(6, 5, device=iou.device, dtype=dtype)).split(5)
         pairs = torch.stack([*(each * weights for each in columns), weights], 2).to(dtype)
-        pooled = (torch.cat([matrix - bias, bias]).T @ pairs).amax(-1).relu()
+        pooled = (affine_matrix(self.pairs, len(columns), pairs).T @ pairs).amax(-1).relu()
 
         # The members of a group lie apart, and fill it.
         members = distinct * around**4 * logits.sigmoid()[:, None] * inside.sqrt()

@@ -24,6 +24,16 @@ def without_pooler(config: PreTrainedConfig) -> dict[str, bool]:
     return {"add_pooling_layer": False} if "add_pooling_layer" in arguments else {}
 
 
+def affine_matrix(layer: nn.Module, size: int, like: Tensor) -> Tensor:
+    """The matrix that takes [x, 1] to `layer(x)`, for an x of `size` numbers.
+
+    It comes from the layer's outputs, since an adapter leaves the weights as they were.
+    """
+    basis = torch.eye(size + 1, size, device=like.device, dtype=like.dtype)
+    weight, bias = layer(basis).split(size)
+    return torch.cat([weight - bias, bias])
+
+
 class Relevance(nn.Module):
     """Weigh each image token by how well it matches the phrase (Eq. 3-5)."""
 

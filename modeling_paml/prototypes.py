@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from transformers import initialization as init
 
 from .configuration_paml import PamlConfig
+from .layers import affine_matrix
 
 SMOOTHING = 1e-5  # ε of Algorithm 1
 DEAD = 1e-3  # a prototype with a smaller cluster than this is seeded again
@@ -144,10 +145,8 @@ class PrototypeInheritance(nn.Module):
         size = features.shape[-1]
         if self.training or own.shape[-1] <= size or own.dtype != torch.float32:
             return None
-        # From the layer's outputs and not its weights, which an adapter would leave as they were.
-        weight, bias = self.expand(torch.eye(size + 1, size, device=own.device)).split(size)
         narrow = F.pad(features.flatten(0, -2), (0, 1), value=1)
-        return narrow.detach(), torch.cat([weight - bias, bias]).detach()
+        return narrow.detach(), affine_matrix(self.expand, size, own).detach()
 
 
 class NoPrototypes(nn.Module):
