@@ -23,6 +23,7 @@ from .format import (
     ESTIMATE_GRAPH,
     PHOTO_GRAPH,
     PHRASE_GRAPH,
+    TAKES_PADDING,
     TEXT_GRAPH,
     TOKENIZER_FILE,
     Settings,
@@ -140,10 +141,14 @@ class OnnxBackend:
             yield {"phrase_features": features, "attention_mask": mask}
 
     def _embed(self, phrases: list[Tokens]) -> Iterator[np.ndarray]:
-        for _, alike in groupby(phrases, len):
-            for chunk in batched(alike, TEXT_CHUNK):
-                ids = np.array(chunk, np.int64)
-                yield from map(np.copy, self.graphs[TEXT_GRAPH].run(None, {"input_ids": ids})[0])
+        graph = self.graphs[TEXT_GRAPH]
+        takes_padding = TAKES_PADDING in graph.get_modelmeta().custom_metadata_map
+        for _, alike in groupby(phrases, lambda tokens: takes_padding or len(tokens)):
+            for chunk in batched(map(list, alike), TEXT_CHUNK):
+                padded = pad(chunk, self.settings.pad_token_id)["input_ids"]
+                [features] = graph.run(None, {"input_ids": padded})
+                for own, tokens in zip(features, chunk, strict=True):
+                    yield own[: len(tokens)].copy()
 
     def resize(self, size: int | None) -> None:
         if size not in (None, own := self.settings.image_size) and not self.settings.image_sizes:

@@ -25,6 +25,7 @@ SETTINGS_FILE = "onnx_config.json"
 PHOTO_GRAPH, PHRASE_GRAPH, TOKENIZER_FILE = "photos.onnx", "phrases.onnx", "tokenizer.json"
 TEXT_GRAPH = "text.onnx"  # with candidates; up to format 3, part of the phrase graph
 ESTIMATE_GRAPH = "estimates.onnx"  # with candidates, from format 5
+TAKES_PADDING = "takes_padding"  # a note on the text graph, which format 4's lacks
 GRAPHS = TEXT_GRAPH, PHOTO_GRAPH, PHRASE_GRAPH, ESTIMATE_GRAPH
 THREE = Meta(min_length=3, max_length=3)
 

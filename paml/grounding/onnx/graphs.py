@@ -20,7 +20,7 @@ from modeling_paml.modeling_paml import PamlModel
 from ...core.errors import PamlError
 from ...processing.processing_paml import PamlProcessor
 from ...processing.suppression import OUTPUTS
-from .format import ESTIMATE_GRAPH, PHOTO_GRAPH, PHRASE_GRAPH, TEXT_GRAPH, Settings
+from .format import ESTIMATE_GRAPH, PHOTO_GRAPH, PHRASE_GRAPH, TAKES_PADDING, TEXT_GRAPH, Settings
 from .operators import PlainOperators
 from .quantization import ALL, LARGE, note_rounding
 
@@ -51,15 +51,17 @@ class PhotoHalf(nn.Module):
 
 
 class TextTowers(nn.Module):
-    """Phrases of one length, so that no padding can change how one of them is rounded."""
+    """Whatever follows a phrase's end token is padding."""
 
     def __init__(self, model: PamlModel) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, input_ids: Tensor) -> Tensor:
+        is_end = (input_ids == input_ids.max()).long()
+        mask = (is_end.cumsum(-1) == is_end).long()
         with PlainOperators():
-            return self.model.encoder.embed_phrases(input_ids, None)
+            return self.model.encoder.embed_phrases(input_ids, mask)
 
 
 class PhraseHalf(nn.Module):
@@ -117,7 +119,8 @@ def trace_graphs(
     for name, part in tqdm(parts.items(), "Tracing the model", unit=" graphs", leave=False):
         with _quiet():
             graph = _trace(part)
-        onnx.helper.set_model_props(graph, {"weights": str(settings.weights_digest)})
+        notes = {TAKES_PADDING: "1"} if name == TEXT_GRAPH else {}
+        onnx.helper.set_model_props(graph, {"weights": str(settings.weights_digest)} | notes)
         note_rounding(graph, part.rounded, part.by_row)
         yield name, graph
 
