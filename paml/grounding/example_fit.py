@@ -17,6 +17,7 @@ from modeling_paml.candidate_encoder import PhotoFeatures
 from modeling_paml.candidate_model import CandidateModel
 
 from ..core.errors import PamlError
+from ..core.minimise import minimise
 from ..processing.processing_paml import PamlProcessor
 from .classes import with_classes
 from .example_tokens import Support, find_support
@@ -102,17 +103,13 @@ def _regress(keys: Tensor, logits: Tensor, support: Support) -> Tensor:
     weights = support.weights * doubts.where(is_example.amax(-1, keepdim=True) == 0, 1)
     weights = weights.where(is_example == 0, EXAMPLE_WEIGHT * is_example.sum(0).rsqrt())
     design = F.pad(QUERY_SPREAD * (keys - keys.mean(0)), (0, 1), value=BIAS_SPREAD)
-    found = keys.new_zeros(design.shape[1], logits.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([found], max_iter=STEPS, line_search_fn="strong_wolfe")
 
-    def objective() -> Tensor:
-        optimizer.zero_grad()
+    def objective(found: Tensor) -> Tensor:
         corrected = logits + design @ found
         loss = F.binary_cross_entropy_with_logits(corrected, is_example, weights, reduction="sum")
-        (loss := loss + found.square().sum() / 2).backward()
-        return loss
+        return loss + found.square().sum() / 2
 
-    optimizer.step(objective)
+    found = minimise(objective, keys.new_zeros(design.shape[1], logits.shape[1]), STEPS)
     return QUERY_SPREAD * found[:-1].T
 
 
