@@ -34,6 +34,19 @@ class Start(NamedTuple):
     init: str | None
     digests: dict[str, str] | None
 
+    @property
+    def is_resumed(self) -> bool:
+        return self.digests is not None
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the model has had no training at all."""
+        return self.init is None and not self.is_resumed
+
+    def predates(self, setting: str) -> bool:
+        """Whether it resumes a run from before this setting, which later runs' digests name."""
+        return self.digests is not None and setting not in self.digests
+
 
 class Task(ABC, Generic[R]):
     """A task is a subclass, a class of recipe, and a line in `paml/kinds.py`."""

@@ -86,17 +86,16 @@ class Grounding(Task[GroundingRecipe]):
         self, start: Start, recipe: GroundingRecipe, corpora: list[Corpus], validation: Corpus
     ) -> None:
         self.recipe, settings, training = recipe, recipe.model, mix(corpora)
-        _, init, saved = start
-        if saved and settings and DENSE_MAP not in saved:  # the run predates the switch
+        init, self.is_new = start.init, start.is_new
+        if settings and start.predates(DENSE_MAP):
             settings = settings | {DENSE_MAP: None}
         if init is None:
-            self.model, self.processor = new_model(recipe.preset, bool(saved), **settings)
+            self.model, self.processor = new_model(recipe.preset, start.is_resumed, **settings)
         else:
             model, self.processor = load_model(init)
-            self.model = with_settings(model, settings, init, ADDABLE, bool(saved))
+            self.model = with_settings(model, settings, init, ADDABLE, start.is_resumed)
             vars(self.processor.image_processor).pop("skip_margin", None)  # it may learn new names
         self.grid_size: int | None = None
-        self.is_new = init is None and not saved
         instances = self.model.config.has_candidates
         for name in (name for name in ONLY_FOR[not instances] if getattr(recipe, name)):
             raise PamlError(f"{name} has no effect on {init or recipe.preset}. Set it to 0.")
