@@ -14,7 +14,7 @@ MOST_NAMES = 4  # each doubles the beams
 NAME_SETTINGS = (
     *("area_weight", "count_margin", "repeat_overlap", "detail_threshold", "sure_threshold"),
     *("max_names", "name_threshold", "name_threshold_with_people", "name_min_area"),
-    *("copy_penalty", "token_reward", "merge_familiar"),
+    *("copy_penalty", "token_reward", "person_ratio"),
 )
 
 
@@ -71,7 +71,7 @@ class OscarConfig(VersionedConfig):
     area_weight: float | int = 0.4  # of the log of its area, in whether a thing is found
     count_margin: float | int = 1.0  # how far an instance's logit may lie behind the best one's
     repeat_overlap: float | int = 0.7  # two boxes are one instance if one has this share inside
-    merge_familiar: bool = True  # a rider and a horse may share a box, but no dog and horse
+    person_ratio: float | int = 0.5  # of an object's prominence, under which people are left out
     # With no person or familiar thing, what is not a name needs one of these scores.
     detail_threshold: float | int = 0.1
     sure_threshold: float | int = 0.45  # an object with this score is a name at any size
@@ -79,11 +79,11 @@ class OscarConfig(VersionedConfig):
     # The names that a caption must say. Each needs this score and this share of the photo.
     max_names: int = 2
     name_threshold: float | int = 0.1
-    name_threshold_with_people: float | int = 0.3  # and for a second name
+    name_threshold_with_people: float | int = 0.25  # and for a second name
     name_min_area: float | int = 0.1
     # About what the model pays for a word of its own, so a search neither seeks nor shuns a copy.
     copy_penalty: float | int = 1.0
-    token_reward: float | int = 0.6  # or the shortest captions would crowd out the others
+    token_reward: float | int = 0.9  # or the shortest captions would crowd out the others
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.hidden_size % self.num_attention_heads:

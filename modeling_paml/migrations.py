@@ -45,7 +45,7 @@ CAPTIONER_NUMBERS: Settings = {
     **{"same_tag_iou": 0.5, "other_tag_iou": 0.8, "sure_threshold": 0.3, "copy_penalty": 1.0},
     **{"num_queries": 0, "num_attributes": 0, "num_phrases": 0, "max_names": 1},
     **{"area_weight": 0.0, "count_margin": 1.0, "repeat_overlap": 0.7, "detail_threshold": 0.06},
-    **{"token_reward": 0.8, "merge_familiar": False, "standardize_regions": False},
+    **{"token_reward": 0.8, "person_ratio": 0.0, "standardize_regions": False},
 }
 # Stored fingerprints also have these two attributes of the config's class.
 AUTO_CONFIG = "<class 'transformers.models.auto.configuration_auto.AutoConfig'>"

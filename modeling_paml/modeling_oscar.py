@@ -41,7 +41,7 @@ from .oscar_search import beam_search  # noqa: F401
 from .positions import bucket  # noqa: F401
 
 TAG_PIECES = 3  # the most tokens in one of the detector's tags
-Tables = RegionDetector | Lexicon | NameList
+Tables = RegionDetector | Lexicon | NameList | Standardization
 
 
 @dataclass
@@ -263,9 +263,7 @@ class OscarModel(PreTrainedModel):
         elif isinstance(module, nn.LayerNorm):
             init.ones_(module.weight)
             init.zeros_(module.bias)
-        elif isinstance(
-            module, nn.ParameterDict | Standardization | WordHead | Tables | OscarModel
-        ):
+        elif isinstance(module, nn.ParameterDict | WordHead | Tables | OscarModel):
             for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 init.zeros_(tensor)
 

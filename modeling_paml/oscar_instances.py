@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from .boxes import log_area, mutual_overlaps
@@ -40,14 +41,22 @@ class Queries(NamedTuple):
     attribute_groups: Tensor
     attribute_margins: Tensor  # how far a logit must be ahead of the rest of its group
 
-    def instances(self, photo: Tokens, config: OscarConfig) -> list[Instance]:
-        """The most prominent first. The subject is the first of the earliest kind."""
+    def instances(
+        self, photo: Tokens, config: OscarConfig, familiar_apart: bool = False
+    ) -> list[Instance]:
+        """The most prominent first. The subject is the first of the earliest kind.
+
+        familiar_apart: a familiar thing may share a box with an object, as a person may.
+        """
         logits = photo.logits(self.queries)
         logits += (photo.keys[logits.argmax(0)] * self.corrections).sum(-1) + self.biases
+        is_detail = self.kinds == DETAIL
         # A small person or object is more often a mistake, and seldom worth a word.
-        sizes = config.area_weight * log_area(photo.boxes_cxcywh)[:, None] * (self.kinds != DETAIL)
+        sizes = config.area_weight * log_area(photo.boxes_cxcywh)[:, None] * ~is_detail
         is_found = logits + sizes >= self.thresholds
-        is_found &= logits + self.margins >= logits.amax(-1, keepdim=True)
+        # Only a detail can lose its box to a detail: a bed may fill the bedroom.
+        best_other = logits.where(~is_detail, -torch.inf).amax(-1, keepdim=True)
+        is_found &= logits + self.margins >= logits.amax(-1, True).where(is_detail, best_other)
         order = logits[is_found].argsort(descending=True, stable=True)[:MOST_BOXES]
         tokens, queries = is_found.nonzero()[order].unbind(-1)
         if not len(tokens):
@@ -59,16 +68,22 @@ class Queries(NamedTuple):
 
         is_repeat = (overlaps > config.repeat_overlap).tril(-1) | (leads > config.count_margin)
         is_rival = iou > config.other_tag_iou
-        is_beaten = is_rival & (leads > self.margins[queries][:, None])
+        may_beat = is_detail[queries, None] | ~is_detail[queries]
+        is_beaten = is_rival & may_beat & (leads > self.margins[queries][:, None])
         is_kept = ~(is_beaten | (is_repeat & (things[:, None] == things))).any(-1)
-        sorts = kinds.where(kinds != FAMILIAR, OBJECT) if config.merge_familiar else kinds
+        sorts = kinds if familiar_apart else kinds.where(kinds != FAMILIAR, OBJECT)
         regions = (is_rival & (sorts[:, None] == sorts) & is_kept).int().argmax(-1)
 
         scores, areas = logits.sigmoid(), boxes[:, 2:].prod(-1)
+        prominence = scores * areas.sqrt() * is_kept
+        # Given a person, the captioner makes them the subject, even the driver of a bus.
+        people, objects = ((prominence * (kinds == kind)).max() for kind in (PERSON, OBJECT))
+        is_kept &= (kinds != PERSON) | (people >= config.person_ratio * objects)
         kept = is_kept.nonzero()[:, 0]
-        kept = kept[(scores * areas.sqrt())[kept].argsort(descending=True, stable=True)]
+        kept = kept[prominence[kept].argsort(descending=True, stable=True)]
         subject = kept[kinds[kept].argmin()]
         is_touched = (overlaps[subject] > self.overlaps[queries]) & (regions != regions[subject])
+        is_touched &= things != things[subject]
         attributes = self._attributes(photo.keys[tokens[kept]])
         return [
             Instance(

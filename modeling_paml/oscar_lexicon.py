@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .configuration_oscar import OscarConfig
 from .detector import Tokens
-from .oscar_constraints import ANY, NOUN, Constraint, Phrase
+from .oscar_constraints import ANY, NOUN, START, Constraint, Phrase
 from .oscar_instances import DETAIL, FAMILIAR, OBJECT, PERSON, Instance, Queries
 
 PHRASE_PIECES = 8
@@ -23,7 +23,7 @@ class Claim(NamedTuple):
     is_touched: the photo's subject touches one, and is named first.
     is_bare: it is one object's name and no more, which the captioner may have to copy.
     role, follows: as in `Phrase`. What is no noun is said of the most prominent instance.
-    A noun with no thing is for a photo in which nothing is found.
+    A noun with no thing is for a photo in which nothing is found that can begin a caption.
     """
 
     thing: int
@@ -87,15 +87,18 @@ def constraint(
     config: OscarConfig,
 ) -> Constraint:
     """Of what may be `said`, the phrases that are true."""
-    names, true = _names(instances, config), []
+    names = _names(instances, config)
     found = _believed(instances, names, config)
+    true: list[Phrase] = []
+    last_resorts: list[Phrase] = []
     for ids, claim in said:
         phrase = Phrase(tuple(each for each in ids if each != NONE), claim.role, claim.follows)
-        if claim.thing == NONE and (claim.role != NOUN or not found):
-            true.append(phrase)
+        if claim.thing == NONE:
+            (last_resorts if claim.role == NOUN else true).append(phrase)
         elif fitting := _fitting(claim, found.get(claim.thing, [])):
             true.append(_bound(phrase, claim, fitting, names))
-    return Constraint(true, names, is_free)
+    can_begin = any(each.follows & START for each in true)
+    return Constraint(true if can_begin else true + last_resorts, names, is_free)
 
 
 def _fitting(claim: Claim, instances: list[Instance]) -> list[Instance]:

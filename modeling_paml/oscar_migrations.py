@@ -45,7 +45,7 @@ class NameList(nn.Module):
             *(self.embeddings.new_full(kinds.shape, each) for each in (MARGIN, 1)),
             *(self.embeddings[:0], things[:0], things[:0]),
         ]
-        instances = Queries(*tables).instances(photo, self.config)
+        instances = Queries(*tables).instances(photo, self.config, familiar_apart=True)
 
         is_free = torch.ones_like(self.unsuited[0])
         if instances and all(each.kind == OBJECT for each in instances):

@@ -1,68 +1,103 @@
-"""Fit corrections to the detector's logits, so that one threshold means the same for each class.
+"""Fit the detector's queries to labelled photos, by regressions on its tokens' keys.
 
-By itself it is far too sure of a keyboard, and hardly sees an airplane. For each class with boxes,
-a logistic regression on its best token's key learns whether a photo has one.
+By itself it is far too sure of a keyboard, hardly sees an airplane, takes any white patch for snow,
+and cannot tell sitting from standing.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from modeling_paml.boxes import log_area
 from modeling_paml.detector import Tokens
-from modeling_paml.oscar_instances import FAMILIAR, OBJECT, PERSON, Queries
+from modeling_paml.oscar_instances import OBJECT, Queries
+
+from ..core.minimise import minimise
 
 # A corrected logit stays on the detector's scale, on which the odds are even at EVEN.
 SLOPE, EVEN = 1.5, -1.5
 FAINTEST = -5.0  # a photo whose best logit is lower says nothing about the threshold
-WEIGHT_DECAY, BIAS_DECAY = 15.0, 0.1
-LEAST_PHOTOS = 10  # with the class
-PERSON_THRESHOLD = -1.8  # with the captioner's own vote, a person is likelier than the fit says
+WEIGHT_DECAY, BIAS_DECAY, STEPS = 30.0, 0.1, 50
+LEAST_PHOTOS = 10  # with the thing or the attribute
 RARE_BIAS = -0.6  # for an object with no boxes, which would else beat many a corrected look-alike
 
 
-def calibrate(queries: Queries, photos: Iterable[tuple[Tokens, set[int]]], boxed: set[int]) -> None:
-    """Change `queries`. photos: each one's tokens, and which of the `boxed` things it has."""
-    rows = defaultdict(list)
-    is_own = queries.things == torch.tensor(sorted(boxed))[:, None]
-    is_asked = is_own.any(0)
-    for photo, present in photos:
-        best, tokens = photo.logits(queries.queries[is_asked]).max(0)
-        best, places = best.where(is_own[:, is_asked], -torch.inf).max(-1)
-        for thing, logit, token in zip(sorted(boxed), best.tolist(), tokens[places], strict=True):
+class ThingFit:
+    """For each of `things`, whether a photo has one, from its best token."""
+
+    def __init__(self, queries: Queries, things: Collection[int], threshold: float) -> None:
+        self.queries, self.things, self.threshold = queries, sorted(things), threshold
+        is_own = queries.things == torch.tensor(self.things)[:, None]
+        self.is_own, self.asked = is_own[:, is_own.any(0)], queries.queries[is_own.any(0)]
+        self.rows: dict[int, list[tuple[Tensor, float, bool]]] = defaultdict(list)
+
+    def add(self, photo: Tokens, present: Collection[int]) -> None:
+        best, tokens = photo.logits(self.asked).max(0)
+        best, places = best.where(self.is_own, -torch.inf).max(-1)
+        for thing, logit, token in zip(self.things, best.tolist(), tokens[places], strict=True):
             if logit >= FAINTEST:
-                rows[thing].append((photo.keys[token].clone(), logit, thing in present))
-    doubt_unfitted(queries)
-    for thing, own in rows.items():
-        keys, logits, labels = zip(*own, strict=True)
-        # A familiar thing keeps its own bias, which suits the captioner's training photos.
-        if sum(labels) >= LEAST_PHOTOS and (kind := queries.kinds[thing]) != FAMILIAR:
-            weights, bias = _fit(torch.stack(keys), torch.tensor(logits), labels)
-            is_thing = queries.things == thing
-            queries.corrections[is_thing], queries.biases[is_thing] = weights.half().float(), bias
-            queries.thresholds[is_thing] = PERSON_THRESHOLD if kind == PERSON else EVEN
+                self.rows[thing].append((photo.keys[token].half(), logit, thing in present))
+
+    def apply(self) -> None:
+        queries = self.queries
+        for thing, rows in self.rows.items():
+            keys, logits, labels = zip(*rows, strict=True)
+            if sum(labels) >= LEAST_PHOTOS:
+                own = queries.things == thing
+                fitted = _correction(torch.stack(keys).float(), torch.tensor(logits), labels)
+                queries.corrections[own], queries.biases[own] = fitted
+                queries.thresholds[own] = self.threshold
+
+
+class AttributeFit:
+    """Which of one group's `attributes` is said of the most prominent of `things`."""
+
+    def __init__(self, queries: Queries, attributes: list[int], things: list[int]) -> None:
+        self.queries, self.attributes = queries, attributes
+        self.asked = queries.queries[torch.isin(queries.things, torch.tensor(things))]
+        self.rows: list[tuple[Tensor, Tensor]] = []
+
+    def add(self, photo: Tokens, counts: Sequence[int]) -> None:
+        """counts: how often each attribute of the lexicon is said."""
+        if (own := torch.tensor(counts)[self.attributes]).any():
+            prominence = photo.logits(self.asked).amax(-1) + log_area(photo.boxes_cxcywh) / 2
+            self.rows.append((photo.keys[prominence.argmax()].clone(), own / own.sum()))
+
+    def apply(self) -> None:
+        if len(self.rows) < LEAST_PHOTOS * len(self.attributes):
+            return
+        keys, shares = map(torch.stack, zip(*self.rows, strict=True))
+        start = self.queries.attribute_queries[self.attributes]
+
+        def loss(change: Tensor) -> Tensor:
+            fit = F.cross_entropy(SLOPE * keys @ (start + change).T, shares, reduction="sum")
+            return fit + WEIGHT_DECAY * change.square().sum()
+
+        change = minimise(loss, torch.zeros_like(start), STEPS)
+        self.queries.attribute_queries[self.attributes] += change
 
 
 def doubt_unfitted(queries: Queries) -> None:
-    """Call it before any thing gets its fitted numbers."""
-    queries.biases[queries.kinds == OBJECT] += RARE_BIAS
+    """Call it once, after the fits."""
+    is_object, is_fitted = queries.kinds == OBJECT, queries.corrections.any(-1)
+    if (is_object & is_fitted).any():
+        queries.biases[is_object & ~is_fitted] += RARE_BIAS
 
 
-@torch.enable_grad()
-def _fit(keys: Tensor, logits: Tensor, labels: Iterable[bool]) -> tuple[Tensor, float]:
-    mean, targets = keys.mean(0), torch.tensor([*labels]).float()
-    weights, bias = torch.zeros_like(mean, requires_grad=True), torch.zeros((), requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights, bias], max_iter=50, line_search_fn="strong_wolfe")
+def _correction(keys: Tensor, logits: Tensor, labels: Sequence[bool]) -> tuple[Tensor, Tensor]:
+    """The weights and the bias of a logistic regression that starts from the logits."""
+    mean, targets = keys.mean(0), torch.tensor(labels).float()
+    centred = keys - mean
 
-    def loss() -> Tensor:
-        optimizer.zero_grad()
-        odds = SLOPE * (logits + (keys - mean) @ weights + bias - EVEN)
-        total = F.binary_cross_entropy_with_logits(odds, targets, reduction="sum")
-        total = total + WEIGHT_DECAY * weights.square().sum() + BIAS_DECAY * bias.square()
-        total.backward()
-        return total
+    def loss(fitted: Tensor) -> Tensor:
+        weights, bias = fitted[1:], fitted[0]
+        odds = SLOPE * (logits + centred @ weights + bias - EVEN)
+        fit = F.binary_cross_entropy_with_logits(odds, targets, reduction="sum")
+        return fit + WEIGHT_DECAY * weights.square().sum() + BIAS_DECAY * bias.square()
 
-    optimizer.step(loss)
-    return weights.detach(), (bias - mean @ weights).item()
+    fitted = minimise(loss, torch.zeros(1 + len(mean)), STEPS)
+    weights = fitted[1:].half().float()  # as the built-in model stores them
+    return weights, fitted[0] - mean @ weights

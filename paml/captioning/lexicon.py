@@ -48,6 +48,7 @@ class Thing:
     margin: float
     bias: float
     overlap: float
+    needs: str
     attributes: list[str]
     links: list[str]
     touching: list[str]
@@ -61,16 +62,18 @@ class Words:
         self.nothing: str = lists["nothing"]
         self.animate_links = _items(lists.get("animate_links", ""))
         self.classes: dict[str, str] = lists.get("classes", {})
+        self.places = {name: _items(own) for name, own in lists.get("places", {}).items()}
         self.people = [each for own in lists["people"].values() for each in _entries(own)]
         self.attributes = [
             Attribute(entry, name, group["margin"])
             for name, group in lists["attributes"].items()
             for entry in _entries(group["values"])
         ]
+        self.learnt_groups = [k for k, own in lists["attributes"].items() if own.get("is_learnt")]
         self.things = [
             Thing(
                 *(entry, KINDS.index(section["kind"]), section["threshold"], section["margin"]),
-                *(section.get("bias", 0.0), section.get("overlap", 0.1)),
+                *(section.get("bias", 0.0), section.get("overlap", 0.1), section.get("needs", "")),
                 *(_items(section.get(key, "")) for key in ("attributes", "links", "touching")),
             )
             for section in lists["things"]
@@ -81,6 +84,13 @@ class Words:
             self.numbers.setdefault(thing.entry.words[0], number)
         links = dict.fromkeys(link for each in self.things for link in each.links + each.touching)
         self.links = {link: COPULA << bit for bit, link in enumerate(links, 1)}
+
+    def members(self, group: str) -> tuple[list[int], list[int]]:
+        """The numbers of a group's attributes, and of the things that may have them."""
+        return (
+            [number for number, each in enumerate(self.attributes) if each.group == group],
+            [number for number, each in enumerate(self.things) if group in each.attributes],
+        )
 
     def queries(self, embed: Embed) -> Queries:
         things, attributes = self.things, self.attributes
@@ -113,8 +123,9 @@ class Words:
     def _about(self, number: int) -> Said:
         thing = self.things[number]
         near, touching = (sum(self.links[k] for k in own) for own in (thing.links, thing.touching))
-        claims = [Claim(number, follows=START | near)] * bool(near)
-        claims += [Claim(number, is_touched=True, follows=touching)] * bool(touching)
+        plain = Claim(number, self.numbers[thing.needs] if thing.needs else NONE)
+        claims = [plain._replace(follows=START | near)] * bool(near)
+        claims += [plain._replace(is_touched=True, follows=touching)] * bool(touching)
         said = [(thing.entry, claim) for claim in claims]
         for place, (entry, group, _) in enumerate(self.attributes):
             if group in thing.attributes:

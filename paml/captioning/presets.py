@@ -54,6 +54,7 @@ PRESETS = {
             "max_caption_length": 22,
             "max_tag_length": 12,
             "max_regions": 16,
+            "standardize_regions": True,
             "position_encoding": "irpe",
             "use_masked_slots": True,
         },

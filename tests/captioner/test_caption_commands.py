@@ -162,7 +162,7 @@ def test_the_detector_gives_owl_vits_own_boxes_and_scores(built_in):
 def test_the_built_in_captioner_describes_and_grounds_a_photo(paml, built_in, tmp_path):
     _, out, _ = paml("caption", "example", "--json", "--out", tmp_path / "boxes.png")
     [record] = json.loads(out)
-    assert record["caption"] == "a person is wearing a uniform"
+    assert record["caption"] == "a person is wearing a jacket"
     assert record["phrases"] and all(
         row["phrase"] in record["caption"] for row in record["phrases"]
     )

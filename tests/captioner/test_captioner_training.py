@@ -214,7 +214,7 @@ def test_a_new_model_takes_the_width_of_the_users_regions(train, data, tmp_path)
 
 def test_a_new_model_standardises_its_regions_and_a_later_stage_keeps_that(train, data, tmp_path):
     flags = "--task", "captioning", "--regions", data.parent / "regions", "--max-steps", 1
-    settings = "--set", "num_hidden_layers=1", "--set", "standardize_regions=true"
+    settings = "--set", "num_hidden_layers=1"
     assert train(*flags, *settings, "--validation-fraction", 0.02, init=None)[0] == 0
     standardize = load_captioner(tmp_path / "run")[0].regions.standardization
     files = sorted((data.parent / "regions").glob("*.npz"))
@@ -226,6 +226,11 @@ def test_a_new_model_standardises_its_regions_and_a_later_stage_keeps_that(train
     assert train(*flags, "--seed", 1, init=tmp_path / "run", output="later")[0] == 0
     later = load_captioner(tmp_path / "later")[0].regions.standardization
     assert torch.equal(later(before), after)
+
+
+def test_a_trained_model_cannot_begin_to_standardise(train):
+    status, _, err = train("--set", "standardize_regions=true")
+    assert status == 1 and "standardization" in err
 
 
 def test_a_run_resumes_after_the_model_that_it_began_from_was_standardised(

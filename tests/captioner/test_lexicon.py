@@ -3,9 +3,11 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from transformers import BertTokenizer
 
 from modeling_paml.configuration_oscar import OscarConfig
@@ -13,9 +15,9 @@ from modeling_paml.detector import Tokens
 from modeling_paml.modeling_oscar import OscarModel
 from modeling_paml.oscar_instances import FAMILIAR, each_photo
 from modeling_paml.oscar_search import beam_search
-from paml import Captioner
+from paml import Captioner, load_corpus
 from paml.captioning.add_names import copy_with_names
-from paml.captioning.calibration import calibrate
+from paml.captioning.calibration_data import fit_to_boxes, fit_to_captions
 from paml.captioning.hallucination import Mentions
 from paml.captioning.lexicon import Words, add_lexicon
 from paml.captioning.loading import load_captioner
@@ -30,7 +32,7 @@ LISTS = """
 nothing = "a photo"
 people = {}
 attributes.colour = {margin = 0.5, values = "red, blue"}
-attributes.pose = {margin = 0.5, values = "sitting, standing"}
+attributes.pose = {margin = 0.5, is_learnt = true, values = "sitting, standing"}
 [[things]]
 kind = "person"
 attributes = "pose"
@@ -55,6 +57,10 @@ LEFT, RIGHT, HEAD = (0.25, 0.5, 0.4, 0.8), (0.75, 0.5, 0.4, 0.8), (0.25, 0.2, 0.
 SEARCHES = [{"num_beams": 1}, {"num_return_sequences": 3}, {"do_sample": True}]
 
 
+def embed(texts):
+    return torch.eye(8)[[AXES.index(text.split()[-1]) for text in texts]]
+
+
 @pytest.fixture
 def model():
     """It never met a zebra."""
@@ -62,10 +68,6 @@ def model():
     settings = {"vocab_size": len(VOCABULARY), "detector_config": TINY_DETECTOR, "tags": ["man"]}
     model = OscarModel(OscarConfig(**TINY_CAPTIONER | settings)).eval()
     model.add_words(torch.tensor([n for n, word in enumerate(VOCABULARY) if "zebra" not in word]))
-
-    def embed(texts):
-        return torch.eye(8)[[AXES.index(text.split()[-1]) for text in texts]]
-
     add_lexicon(model, TOKENIZER, Words(LISTS), embed)
     return model
 
@@ -115,13 +117,27 @@ UNDER_HIM = (0.3, 0.7, 0.5, 0.5), {"horse": 1}
         ([MAN, ZEBRA], "a man and a zebra", "a man"),
         ([MAN, ZEBRA], "a zebra and a man", "a man riding a zebra"),
         ([MAN, UNDER_HIM], "a man is riding a horse", "a horse is sitting and a man"),
+        ([((0.2, 0.2, 0.1, 0.1), {"man": 1}), ZEBRA], "a zebra", "a man and a zebra"),
         ([(RIGHT, {"zebra": 1, "horse": 0})], "a zebra", "a horse"),
         ([ZEBRA], "a zebra", "a photo"),
+        ([RED_HAT], "a photo", "a red hat"),
         ([(LEFT, {"man": -3.5})], "a photo", "a man"),
     ],
 )
 def test_only_what_the_detector_bears_out_may_be_said(model, objects, true, false):
     assert may_say(model, photo(*objects), true) and not may_say(model, photo(*objects), false)
+
+
+def test_a_detail_takes_no_box_from_an_object(model):
+    assert may_say(model, photo((RIGHT, {"zebra": 0, "hat": 2})), "a zebra")
+
+
+def test_a_thing_can_need_another(model):
+    zebra, hat = (LEFT, {"zebra": 1}), RED_HAT
+    assert may_say(model, photo(zebra, hat), "a zebra in a hat")
+    add_lexicon(model, TOKENIZER, Words(LISTS + 'needs = "man"'), embed)
+    assert not may_say(model, photo(zebra, hat), "a zebra in a hat")
+    assert may_say(model, photo(MAN, hat), "a man in a hat")
 
 
 def test_one_box_is_not_both_a_familiar_thing_and_another(model):
@@ -173,14 +189,53 @@ def test_a_beam_for_each_state_finds_the_best_caption_that_has_the_name():
     assert tuple(token for token in found[1:] if token != 9) == max(ended, key=total)
 
 
-def test_calibration_unlearns_a_mistake_that_the_boxes_show(model):
+def labelled(column, photos, tmp_path):
+    """A corpus with 20 copies of each (tokens, label), and a detector that gives those tokens."""
+    rows, tokens = [], {}
+    for number, (found, label) in enumerate(photos * 20):
+        Image.new("RGB", (40 + number, 40)).save(path := tmp_path / f"{number}.png")
+        rows.append({"image": path.name, column: label, "box": [0, 0, 9, 9]})
+        tokens[path.name] = each_photo(found)[0]
+    (data := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    corpus = load_corpus(data, captions=column == "caption")
+    return corpus, lambda paths: (tokens[Path(path).name] for path in paths)
+
+
+def test_boxes_unlearn_a_mistake(model, tmp_path):
     """The detector is as sure of a horse in something red, where there is none."""
     real, mistaken = (photo((LEFT, {"horse": 0, "red": red})) for red in (-9, 0))
-    horse = Words(LISTS).numbers["horse"]
     assert may_say(model, mistaken, "a horse")
-    photos = [(each_photo(real)[0], {horse}), (each_photo(mistaken)[0], set())]
-    calibrate(model.names.asked, photos * 20, {horse})
+    data = labelled("phrase", [(real, "horse"), (mistaken, "cart")], tmp_path)
+    fit_to_boxes(model.names.asked, Words(LISTS), *data)
     assert may_say(model, real, "a horse") and may_say(model, mistaken, "a photo")
+
+
+def test_boxes_of_familiar_things_alone_change_nothing(model, tmp_path):
+    model.names.kinds[Words(LISTS).numbers["horse"]] = FAMILIAR
+    data = labelled("phrase", [(photo(UNDER_HIM), "horse")], tmp_path)
+    fit_to_boxes(model.names.asked, Words(LISTS), *data)
+    assert not model.names.corrections.any()
+
+
+def test_boxes_of_one_class_can_stand_for_a_place(model, tmp_path):
+    real, mistaken = (photo(MAN, (HEAD, {"hat": 0, "red": red})) for red in (-9, 0))
+    data = labelled("phrase", [(real, "brim"), (mistaken, "cart")], tmp_path)
+    fit_to_boxes(model.names.asked, Words('places.hat = "brim"' + LISTS), *data)
+    assert [may_say(model, each, "a man in a hat") for each in (real, mistaken)] == [True, False]
+
+
+def test_captions_unlearn_a_detail_and_teach_a_pose(model, tmp_path):
+    """The detector sees a sitting man in a hat in both."""
+    real, mistaken = (
+        photo((LEFT, MAN[1] | {"standing": -1, "blue": n}), (HEAD, {"hat": 0, "red": n}))
+        for n in (-9, 0)
+    )
+    said = "a man in a hat", "a man is sitting", "a man is standing"
+    assert [may_say(model, mistaken, each) for each in said] == [True, True, False]
+    photos = [(real, "Men in hats, sitting."), (mistaken, "A hateful man is standing.")]
+    fit_to_captions(model.names.asked, Words(LISTS), *labelled("caption", photos, tmp_path))
+    assert [may_say(model, real, each) for each in said] == [True, True, False]
+    assert [may_say(model, mistaken, each) for each in said] == [False, False, True]
 
 
 def test_a_run_from_before_its_model_had_a_lexicon_resumes(model, tmp_path):
@@ -192,11 +247,15 @@ def test_a_run_from_before_its_model_had_a_lexicon_resumes(model, tmp_path):
 
 
 def test_a_new_lexicon_keeps_the_built_in_fit_and_the_credit_for_its_data(tmp_path):
-    copy_with_names("captioner", tmp_path / "copy")
+    """One more photo is too few to fit anything on."""
+    Image.new("RGB", (40, 40)).save(tmp_path / "0.png")
+    (captions := tmp_path / "mine.csv").write_text("image,caption\n0.png,a man in the snow\n")
+    copy_with_names("captioner", tmp_path / "copy", captions=str(captions))
     ours, theirs = (load_captioner(each)[0].names for each in (tmp_path / "copy", "captioner"))
     assert theirs.corrections.any()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=2e-3, rtol=1e-3)
-    assert Training.read(tmp_path / "copy").data == Training.read(CAPTIONER).data
+    *kept, added = Training.read(tmp_path / "copy").data
+    assert kept == Training.read(CAPTIONER).data and "mine.csv" in added.description
 
 
 def test_the_command_can_switch_the_lexicon_off(paml):

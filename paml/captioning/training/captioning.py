@@ -66,9 +66,9 @@ class Captioning(Task[CaptioningRecipe]):
     def __init__(
         self, start: Start, recipe: CaptioningRecipe, corpora: list[Corpus], validation: Corpus
     ) -> None:
-        (job, init, digests), training = start, mix(corpora)
+        (job, init, _), training = start, mix(corpora)
         keys = map(str.lower, training.column("caption")) if recipe.drop_repeats else None
-        self.recipe, self.is_new = recipe, init is None
+        self.recipe, self.is_new = recipe, start.is_new
         self.rows, self.validation_rows = Rows(training, keys), Rows(validation)
         self.plan = Plan(self.rows, recipe, recipe.phrases_per_photo, seeded=True)
         rows = self.rows, self.validation_rows
@@ -76,21 +76,17 @@ class Captioning(Task[CaptioningRecipe]):
             path: size for r in rows for path, size in zip(r.images, r.sizes, strict=True)
         }
         self.files = RegionFiles(job.regions, self.sizes) if job.regions else None
-        resuming = digests is not None
+        settings, resuming = dict(recipe.model), start.is_resumed
+        if start.predates(STANDARDIZE):
+            settings[STANDARDIZE] = False
         if init is None:
             width = self._width(self.files) if self.files else None
-            self.model, self.processor = new_captioner(
-                recipe.preset, width, resuming, **recipe.model
-            )
+            self.model, self.processor = new_captioner(recipe.preset, width, resuming, **settings)
         else:
-            (model, processor), settings = load_captioner(init), dict(recipe.model)
+            model, processor = load_captioner(init)
             if (size := settings.pop("image_size", None)) is not None:
                 check_image_size(size, model.detector.sizes if model.detector else None)
                 processor.image_processor.image_size = size
-            if settings.get(STANDARDIZE):  # a recipe says that for a new model alone
-                del settings[STANDARDIZE]
-            if digests is not None and STANDARDIZE not in digests:  # the run predates the switch
-                settings[STANDARDIZE] = False
             self.model = with_settings(model, settings, init, (), resuming)
             self.processor = processor_for(
                 self.model, processor.image_processor, processor.tokenizer
