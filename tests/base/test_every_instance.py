@@ -208,6 +208,7 @@ def test_format_2_gives_its_stored_instances(name):
     assert found == near(expected)
 
 
+@pytest.mark.slow
 def test_onnx_gives_pytorchs_instances_at_any_size(paml, tiny_base_folder, photo, tmp_path):
     """A detector's graphs hold all of base's, and its classes too."""
     boxes = [("x1", [10, 10, 90, 110]), ("x2", [110, 10, 190, 110])]
