@@ -54,6 +54,7 @@ def pair_scenes(rows: list[Row], folder: Path) -> Iterator[Question]:
     for number, (twin, *others) in enumerate(turns):
         path, side, up = str(folder / f"{number}.png"), twin["width"] // 2, number % 2
         scene, name = Image.new("RGB", (2 * side, 2 * side)), twin["phrase"]
+        twins = []
         for column, (other, word) in enumerate(zip(others, ["left", "right"], strict=False)):
             own = paste_quarter(
                 scene, twin, (column * side, (1 - up) * side), column != number // 2 % 2
@@ -67,6 +68,8 @@ def pair_scenes(rows: list[Row], folder: Path) -> Iterator[Question]:
             yield Question("Side", path, f"the {word} {name}", [own])
             yield Question("Relation", path, f"the {name} {relation} the {landmark}", [own])
             yield Question("Needless words", path, f"the {landmark} on the {word}", [beside])
+            twins.append(own)
+        yield Question("Name of the twins", path, f"the {name}", twins)
         scene.save(path, compress_level=1)
 
 

@@ -110,7 +110,20 @@ class CandidateScorer(Calibrated):
         boxes = choices.boxes_cxcywh[:, -1]
         if self.parts is not None:
             steps.append(kept := self.parts(kept.detach(), boxes.detach()))
-        return steps, Instances(boxes, self.probability(kept - candidates.penalty))
+        return steps, Instances(boxes, self.probability(defer_to_teacher(kept, candidates)))
+
+
+def defer_to_teacher(logits: Tensor, candidates: Candidates) -> Tensor:
+    """The teacher judges better than the head whether an unfamiliar thing is there at all.
+
+    So such a name's best score becomes the teacher's, and attributes can only lower it.
+    """
+    is_unfamiliar, is_name = candidates.is_unfamiliar, candidates.is_name
+    if is_unfamiliar is None or is_name is None:
+        return logits
+    lead = logits.amax(-1, keepdim=True) - candidates.teacher_score.amax(-1, keepdim=True)
+    lead = torch.where(is_name, lead, lead.relu() * candidates.is_plain)
+    return logits - (lead + candidates.penalty) * is_unfamiliar
 
 
 def answer(

@@ -109,13 +109,21 @@ class RoleEncoder(CandidateEncoder):
         self, photos: CandidatePhotos, phrase_features: Tensor, mask: Tensor, photo_index: Tensor
     ) -> Estimate:
         found = super().estimate(photos, phrase_features, mask, photo_index)
-        _, parsed = self._split(phrase_features[..., : -self.widths[1]])
-        return Estimate(found.teacher_score - self.penalty(parsed), parsed.is_name)
+        width = self.widths[1]
+        _, parsed = self._split(phrase_features[..., :-width])
+        is_unfamiliar, penalty = self.judge_subject(parsed, phrase_features[..., -width:], mask)
+        return Estimate(found.teacher_score - penalty * is_unfamiliar, parsed.is_name)
 
-    def penalty(self, parsed: Parse) -> Tensor | float:
-        if not (familiar := self.config.familiar_nouns):
-            return 0.0
-        return self.config.unfamiliar_penalty * parsed.has_other_subject(familiar)
+    def judge_subject(self, parsed: Parse, queries: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether training lacked the subject, and what its score's logit then loses.
+
+        A query that is like all names fits all things, and so loses more.
+        """
+        config, nouns = self.config, self.config.familiar_nouns
+        prompted = self.last(queries.mT, mask).float()
+        hubness = (prompted * self.lexicon.names.float().mean(0)).sum(-1, keepdim=True)
+        is_unfamiliar = parsed.has_other_subject(nouns) if nouns else torch.zeros_like(hubness) > 0
+        return is_unfamiliar, config.unfamiliar_penalty + config.hubness_weight * hubness
 
     def gather(
         self,
@@ -163,13 +171,15 @@ class RoleEncoder(CandidateEncoder):
 
         with torch.no_grad():
             kinds = self.kinds(self.centred(queries[:, 0]).to(words.dtype), parsed.hashes)
+        is_unfamiliar, penalty = self.judge_subject(parsed, queries, mask)
         candidates = candidates._replace(
             priors=self.attribute_priors(fit.to(plain.dtype)).float(),
             is_plural=parsed.is_plural.amax(1) > 0,
             is_plain=parsed.is_plain,
             is_name=parsed.is_name,
             kinds=kinds,
-            penalty=self.penalty(parsed),
+            is_unfamiliar=is_unfamiliar,
+            penalty=penalty,
         )
         if selection.landmarks is None:  # all the phrases are plain
             return candidates

@@ -50,17 +50,14 @@ class Parse(NamedTuple):
         return self.is_plain & (self.attributes[..., :1].amax(1) == 0)
 
     def has_other_subject(self, nouns: list[list[int]]) -> Tensor:
-        """Whether it has a subject's noun, and none of `nouns`: (phrases, 1).
+        """Whether its subject has nouns, and they are none of `nouns`: (phrases, 1).
 
-        Each of those is its last two tokens, or its only one.
+        All their tokens count, since a "wombat" is no "bat" and an "ice bear" not any "bear".
         """
-        is_head, hashes = self.heads[..., :1] * self.is_noun, self.hashes
-        pairs = torch.cat([F.pad(hashes, (0, 0, 1, 0))[:, :-1], hashes], -1)
-        own = (pairs * is_head).sum(1, keepdim=True)
-        ids = torch.tensor([[-1, *noun][-2:] for noun in nouns], device=own.device)
-        known = _hashes(ids, ids >= 0).flatten(1).to(own.dtype)
-        is_known = ((own == known) | (known == 0)).all(-1).any(-1, keepdim=True)
-        return ~is_known & (is_head.amax(1) > 0)
+        own, longest = (self.hashes * self.is_noun).float(), max(map(len, nouns))
+        ids = torch.tensor([noun + [-1] * (longest - len(noun)) for noun in nouns]).to(own.device)
+        own, known = (torch.cat([h, h * h], -1).sum(1) for h in (own, _hashes(ids, ids >= 0)))
+        return (own[:, None] != known).any(-1).all(-1, keepdim=True) & (own[:, :1] > 0)
 
 
 class RoleTagger(nn.Module):

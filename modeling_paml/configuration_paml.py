@@ -195,7 +195,8 @@ class CandidateConfig(PamlConfig):
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
         "use_roles": (
             *("num_landmark_candidates", "member_ratio", "class_rank_weight"),
-            *("doubt_offset", "doubt_weight", "familiar_nouns", "unfamiliar_penalty"),
+            *("doubt_offset", "doubt_weight"),
+            *("familiar_nouns", "unfamiliar_penalty", "hubness_weight"),
         ),
     }
 
@@ -229,10 +230,12 @@ class CandidateConfig(PamlConfig):
     # logit lies under minus the offset. Or else anything black would be "a black dog".
     doubt_offset: float | int = 1.0
     doubt_weight: float | int = 1.25
-    # Training cures the detector's false alarms only for its own nouns, and lists the last two
-    # tokens of each here. The score's logit for any other subject falls by the penalty.
+    # Training cures the detector's false alarms only for its own nouns, and lists their tokens
+    # here. The score's logit for any other subject falls by the penalty, and by the weight times
+    # its query's mean cosine with the everyday names.
     familiar_nouns: list[list[int]] | None = None
     unfamiliar_penalty: float | int = 1.0
+    hubness_weight: float | int = 7.0
     # The class head's logit before training. In a longer phrase, that logit takes `class_share`
     # of the detector's, which lies lower by the offset.
     class_start_weights: dict[str, float | int] = _table(

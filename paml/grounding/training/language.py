@@ -45,10 +45,12 @@ def add_familiar_nouns(encoder: RoleEncoder, tokenizer: Any, corpus: Corpus) -> 
 
     @cache
     def subject(phrase: str) -> tuple[int, ...]:
-        nouns = [(word, role) for word, role in label(phrase) if role in (NOUN, PLURAL)]
-        word, role = nouns[-1] if nouns else ("", NOUN)
-        ids = tokenizer(word, add_special_tokens=False).input_ids[-2:]
-        return tuple(singulars[token] if role == PLURAL else token for token in ids)
+        tokens: list[int] = []
+        for word, role in label(phrase):
+            if role in (NOUN, PLURAL):
+                ids = tokenizer(word, add_special_tokens=False).input_ids
+                tokens += [singulars[token] for token in ids] if role == PLURAL else ids
+        return tuple(tokens)
 
     for phrase, photo in zip(corpus.column("phrase"), corpus.column("image"), strict=True):
         photos[subject(phrase)].add(photo)
