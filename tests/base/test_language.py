@@ -65,22 +65,60 @@ def test_a_plural_gives_the_instances_of_its_singular(ask):
     assert best_iou(several["box"], [one["box"]], (512, 512)) > 0.8
 
 
+@pytest.fixture
+def logits(ground, monkeypatch):
+    """A phrase's best logit: with its noun taken for familiar, as shipped, and the teacher's."""
+
+    def best(phrase):
+        inputs, teacher = ground.backend.processor(text=[phrase]), []
+        photo = ground.backend.encode([example_photo()])
+        scale, shift = ground.model.scorer.calibration
+        hook = ground.model.scorer.register_forward_pre_hook(
+            lambda _, given: teacher.append(given[1].teacher_score.max().item())
+        )
+        with hook, monkeypatch.context() as patch, torch.inference_mode():
+            shipped = ground.model(**inputs, encoded_photos=photo)
+            patch.setattr(ground.model.config, "familiar_nouns", None)
+            familiar = ground.model(**inputs, encoded_photos=photo)
+        assert torch.equal(shipped.candidate_boxes, familiar.candidate_boxes)
+        scores = (each.candidate_scores.max() for each in (familiar, shipped))
+        return *(((score.logit() - shift) / scale).item() for score in scores), teacher[0]
+
+    return best
+
+
+def penalty(ground, noun):
+    encoder = ground.model.encoder
+    ids = ground.backend.processor.tokenizer([f"a photo of a {noun}"], return_tensors="pt")
+    with torch.inference_mode():
+        cosines = encoder.lexicon.names.float() @ encoder.detector.embed_queries(ids.input_ids)[0]
+    return 1 + 7 * cosines.mean().item()
+
+
 @pytest.mark.parametrize(
-    ("phrase", "penalty"),
-    [
-        *(("dog", 0), ("zebras", 0), ("a fire hydrant", 0), ("the woman with a flag", 0)),
-        *(("the left one", 0), ("flag", 1), ("an ant", 1), ("the flag behind the woman", 1)),
-    ],
+    "phrase", ["dog", "zebras", "a fire hydrant", "the woman with a flag", "the left one"]
 )
-def test_a_subject_that_training_did_not_have_must_be_surer(
-    ground, ask, monkeypatch, phrase, penalty
-):
-    [found] = ask(phrase, threshold=0)
-    monkeypatch.setattr(ground.model.config, "familiar_nouns", None)
-    [before] = ask(phrase, threshold=0)
-    fall = torch.tensor(before["score"]).logit() - torch.tensor(found["score"]).logit()
-    assert fall / ground.model.scorer.calibration[0] == pytest.approx(penalty, abs=1e-3)
-    assert found["box"] == pytest.approx(before["box"], abs=1e-3)
+def test_a_familiar_subject_keeps_the_heads_score(logits, phrase):
+    familiar, shipped, _ = logits(phrase)
+    assert shipped == familiar
+
+
+@pytest.mark.parametrize("noun", ["flag", "ant", "wombat", "fire truck"])
+def test_an_unfamiliar_name_gets_the_teachers_score_less_a_penalty(ground, logits, noun):
+    """The last two only end in a familiar noun."""
+    _, shipped, teacher = logits(f"the {noun}")
+    assert shipped == pytest.approx(teacher - penalty(ground, noun), abs=2e-3)
+
+
+@pytest.mark.parametrize("subject", ["black helmet", "pink helmet", "striped flag"])
+def test_attributes_only_lower_an_unfamiliar_subjects_score(ground, logits, subject):
+    familiar, shipped, teacher = logits(f"a {subject}")
+    assert shipped == pytest.approx(min(familiar, teacher) - penalty(ground, subject), abs=2e-3)
+
+
+def test_a_relation_counts_in_full_for_an_unfamiliar_subject(ground, logits):
+    familiar, shipped, _ = logits("the flag behind the woman")
+    assert shipped == pytest.approx(familiar - penalty(ground, "flag"), abs=2e-3)
 
 
 def test_a_taught_class_is_familiar(ground):
