@@ -11,9 +11,11 @@ import onnxscript  # noqa: F401  torch imports it late, where its absence would 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
+from torch.nn import functional as F
 from tqdm import tqdm
 
 from modeling_paml.candidate_encoder import CandidatePhotos
+from modeling_paml.detector import is_word
 from modeling_paml.grid_encoder import GridPhotos
 from modeling_paml.modeling_paml import PamlModel
 
@@ -58,8 +60,7 @@ class TextTowers(nn.Module):
         self.model = model
 
     def forward(self, input_ids: Tensor) -> Tensor:
-        is_end = (input_ids == input_ids.max()).long()
-        mask = (is_end.cumsum(-1) == is_end).long()
+        mask = F.pad(is_word(input_ids)[:, 1:-1].long(), (2, 0), value=1)  # with start and end
         with PlainOperators():
             return self.model.encoder.embed_phrases(input_ids, mask)
 
