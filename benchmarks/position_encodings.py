@@ -47,8 +47,9 @@ def write_subset(data: str, val: Corpus, count: int, output: Path) -> Path:
     rows = [
         {"image": str(Path(path).absolute()), "caption": text, "split": corpus.split}
         for corpus in (learnt, val)
-        for path, text in zip(corpus.column("image"), corpus.column("caption"), strict=True)
+        for path, texts in corpus.texts_by_photo().items()
         if path in kept
+        for text in texts
     ]
     write_json_lines(path := output / value_digest(rows)[:12] / "captions.jsonl", rows)
     return path

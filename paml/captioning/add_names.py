@@ -55,7 +55,8 @@ def copy_with_names(
         if corpus:
             fit = fit_to_boxes if boxes else fit_to_captions
             fit(queries, words, corpus, partial(_detect, model, processor))
-            fitted_on.append(_described(corpus, terms))
+            record = replace(corpus, terms=terms or corpus.terms).as_training_data()
+            fitted_on.append(replace(record, description=record.description + PURPOSE))
         doubt_unfitted(queries)
         save_model(model, processor, staged)
         if training := Training.read(folder):
@@ -90,11 +91,6 @@ def _keep_calibration(
             data = training.data if training else []
             return [each for each in data if each.description.endswith(PURPOSE)]
     return []
-
-
-def _described(corpus: Corpus, terms: str | None) -> TrainingData:
-    description, terms = corpus.describe() + PURPOSE, terms or corpus.terms
-    return TrainingData(corpus.key, description, terms, corpus.title, len(corpus.photos))
 
 
 if __name__ == "__main__":

@@ -41,14 +41,12 @@ def fit_to_boxes(queries: Queries, words: Words, corpus: Corpus, detect: Detect)
 
 def fit_to_captions(queries: Queries, words: Words, corpus: Corpus, detect: Detect) -> None:
     """Details, such as places and clothes, and the attributes that are to be learnt."""
-    captions = defaultdict(list)
-    for path, caption in zip(corpus.column("image"), corpus.column("caption"), strict=True):
-        captions[path].append(tidy(caption))
+    captions = {path: "\n".join(map(tidy, own)) for path, own in corpus.texts_by_photo().items()}
     details = {n: _mention(noun) for noun, n in words.numbers.items() if queries.kinds[n] == DETAIL}
     attributes = [_mention(each.entry.words[0]) for each in words.attributes]
     things = ThingFit(queries, details, MENTION_THRESHOLD)
     groups = [AttributeFit(queries, *words.members(group)) for group in words.learnt_groups]
-    for photo, own in zip(detect([*captions]), map("\n".join, captions.values()), strict=True):
+    for photo, own in zip(detect([*captions]), captions.values(), strict=True):
         things.add(photo, {number for number, word in details.items() if word.search(own)})
         counts = [len(word.findall(own)) for word in attributes]
         for group in groups:

@@ -1,7 +1,6 @@
 """Run a captioner over a split, and set its captions against the references and the boxes."""
 
 import logging
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -43,10 +42,7 @@ class CaptionAnswers:
 
     @cached_property
     def references(self) -> dict[str, list[str]]:
-        references = defaultdict(list)
-        for path, text in zip(*map(self.corpus.column, ("image", self.corpus.unit)), strict=True):
-            references[path].append(text)
-        return references
+        return self.corpus.texts_by_photo()
 
     @cached_property
     def chair(self) -> Chair | None:

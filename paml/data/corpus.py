@@ -17,7 +17,7 @@ from ..core.digests import file_digest
 from ..core.errors import PamlError
 from ..core.files import write_json_lines
 from ..core.progress import plural
-from ..core.provenance import CUSTOM
+from ..core.provenance import CUSTOM, TrainingData
 from .ledger import Note
 from .schema import SCHEMA, Columns, has_box, select, to_dataset, to_list, to_rows
 
@@ -125,12 +125,23 @@ class Corpus:
     def column(self, name: str) -> list[Any]:
         return to_list(self.columns[name])
 
+    def texts_by_photo(self) -> dict[str, list[str]]:
+        """Each photo's phrases or captions."""
+        texts: dict[str, list[str]] = {}
+        for path, text in zip(self.column("image"), self.column(self.unit), strict=True):
+            texts.setdefault(path, []).append(text)
+        return texts
+
     def describe(self) -> str:
         count = plural(self.num_rows, self.unit)
         if self.num_rows < self.whole:
             count = f"{self.num_rows:,} of {self.whole:,} {self.unit}s"
         subset = ", a subset" if self.is_subset else ""
         return f"{self.title}{subset}: {count} on {plural(len(self.photos), 'photo')}"
+
+    def as_training_data(self) -> TrainingData:
+        whole = self.cut_from or self
+        return TrainingData(self.key, self.describe(), self.terms, whole.title, len(whole.photos))
 
 
 def mix(corpora: Sequence[Corpus]) -> Corpus:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..core.downloads import locate, public_name
-from ..core.provenance import Training, TrainingData
+from ..core.provenance import Training
 from ..data import (
     Corpus,
     list_splits,
@@ -142,7 +142,7 @@ def describe_run(
     model = {name: public_name(value) for name, value in recipe.model.items()}
     return Training(
         recipe={k: v for k, v in vars(recipe).items() if k != "terms"} | {"model": model},
-        data=list(map(_describe_data, training)),
+        data=[corpus.as_training_data() for corpus in training],
         validation_data=validation.describe(),
         validation_score=0.0,
         step=0,
@@ -151,8 +151,3 @@ def describe_run(
         earlier=Training.read(locate(init)) if init else None,
         validation_measure=task.metrics.MEASURE,
     )
-
-
-def _describe_data(corpus: Corpus) -> TrainingData:
-    whole = corpus.cut_from or corpus
-    return TrainingData(corpus.key, corpus.describe(), corpus.terms, whole.title, len(whole.photos))
