@@ -90,7 +90,8 @@ class ClassEncoder(CandidateEncoder):
         classes = phrase_features[..., : self.num_classes]
         scores = self.class_head.probability(self.match_classes(photos, classes, photo_index))
         is_taught = classes[:, 0].amax(-1, keepdim=True) > 0
-        return found._replace(class_scores=torch.where(is_taught, scores, -1.0))
+        scores = torch.where(is_taught, scores, -1.0)
+        return found._replace(is_bound=found.is_bound & ~is_taught, class_scores=scores)
 
     def match_classes(
         self, photos: CandidatePhotos, classes: Tensor, photo_index: Tensor

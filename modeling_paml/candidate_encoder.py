@@ -87,6 +87,7 @@ class Estimate(NamedTuple):
 
     teacher_score: Tensor
     is_name: Tensor
+    is_bound: Tensor  # the head cannot score the phrase higher
     class_scores: Tensor | None = None
 
 
@@ -211,7 +212,8 @@ class CandidateEncoder(nn.Module):
         logits, prompted = (self.match(photos, each, photo_index) for each in (queries, last))
         objectness, boxes = (per_phrase(each, photo_index) for each in photos[3:5])
         scores = self.teach(logits, prompted, objectness, boxes)[1]
-        return Estimate(scores, torch.zeros_like(scores[:, :1], dtype=torch.bool))
+        never = torch.zeros_like(scores[:, :1], dtype=torch.bool)
+        return Estimate(scores, never, never)
 
     def match(self, photos: CandidatePhotos, queries: Tensor, photo_index: Tensor) -> Tensor:
         """Each phrase's logits on its photo, (phrases, tokens)."""

@@ -65,6 +65,7 @@ class CandidateModel(PamlModel):
         """The subject's best boxes by the teacher or the class head alone, the best first.
 
         `is_name` is 1 where the phrase says no more, and so the head changes its scores little.
+        `is_bound` is 1 where the head cannot raise the best of them at all.
         """
         found = self.encoder.estimate(photos, phrase_features, mask, photo_index)
         scores = self.scorer.probability(found.teacher_score)
@@ -75,6 +76,7 @@ class CandidateModel(PamlModel):
             "candidate_boxes": take(photos.boxes_cxcywh, tokens, photo_index),
             "candidate_scores": scores,
             "is_name": found.is_name[:, 0].float(),
+            "is_bound": found.is_bound[:, 0].float(),
         }
 
     def ground(

@@ -112,7 +112,8 @@ class RoleEncoder(CandidateEncoder):
         width = self.widths[1]
         _, parsed = self._split(phrase_features[..., :-width])
         is_unfamiliar, penalty = self.judge_subject(parsed, phrase_features[..., -width:], mask)
-        return Estimate(found.teacher_score - penalty * is_unfamiliar, parsed.is_name)
+        scores = found.teacher_score - penalty * is_unfamiliar
+        return Estimate(scores, parsed.is_name, parsed.is_plain & is_unfamiliar)
 
     def judge_subject(self, parsed: Parse, queries: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """Whether training lacked the subject, and what its score's logit then loses.

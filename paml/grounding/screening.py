@@ -9,6 +9,7 @@ from ..processing.suppression import Prediction, is_crowded
 from .backend import Backend, Features
 
 ALWAYS = 32  # this many of a photo's likeliest phrases are never skipped
+ROUNDING = 0.01  # of a score, in half precision
 
 
 def choose_floor(fit: ResizeAndPad, num_phrases: int, threshold: float) -> float:
@@ -38,6 +39,7 @@ def _likely(fit: ResizeAndPad, estimate: Prediction, floor: float) -> np.ndarray
     scores = estimate["candidate_scores"].max(-1)
     odds = floor / (1 - floor) / np.exp(fit.skip_margin or 0)
     is_kept = (scores >= odds / (1 + odds)) | (estimate["is_name"] < 0.5)
+    is_kept &= (scores >= floor - ROUNDING) | (estimate.get("is_bound", 0) < 0.5)
     is_kept[np.argsort(-scores)[:ALWAYS]] = True
     return np.flatnonzero(is_kept | is_crowded(estimate, fit.instance_threshold or 0, ~is_kept))
 

@@ -30,7 +30,8 @@ def test_its_graphs_are_those_of_todays_base(ground):
     def answers(backend, features):
         [found], _ = backend.ground(features, [phrases])
         [estimate] = backend.estimate(features, [phrases])
-        return [*found["scores"], *estimate["candidate_scores"][:, 0], *estimate["is_name"]]
+        flags = *estimate["is_name"], *estimate["is_bound"]
+        return [*found["scores"], *estimate["candidate_scores"][:, 0], *flags]
 
     assert answers(ground.backend, [arrays]) == pytest.approx(answers(base, photo), abs=0.15)
 

@@ -26,6 +26,16 @@ def test_base_skips_many_names_and_gives_the_same_boxes():
     assert len(ground(photo, phrases, threshold=0)) == len(phrases)
 
 
+def test_the_head_scores_no_phrase_above_an_estimate_that_is_a_bound():
+    backend = Grounder.load(device="cpu", size=384).backend
+    others = ["dog", "red hat", "the left flag"]
+    asked = backend.encode([example_photo()]), [[*others, "a striped flag", "flags", *NAMES]]
+    [estimate], ([found], _) = backend.estimate(*asked), backend.ground(*asked)
+    assert estimate["is_bound"][:5].tolist() == [0, 0, 0, 1, 1]
+    lead = found["candidate_scores"].max(-1) - estimate["candidate_scores"].max(-1)
+    assert lead[estimate["is_bound"] > 0].max() < 1e-4 < lead.max()
+
+
 @torch.no_grad()
 def test_an_estimate_is_the_teachers_score_or_the_class_heads():
     ground, photo = Grounder.load(ROOT / "tests/stored/detector-4", "cpu"), squares(2)[0]
