@@ -120,11 +120,11 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
         """
         found = super().forward(photos, phrase_features, attention_mask, photo_index)
         assert found.kinds is not None and found.is_class_name is not None
-        assert found.class_scores is not None and found.is_unfamiliar is not None
+        assert found.class_scores is not None and found.novelty is not None
         veto = found.kinds.new_tensor([[[0], [0]], [[-1], [1]]])  # on the head that compares words
         veto = veto * found.is_class_name[..., None, None]
-        is_unfamiliar = found.is_unfamiliar & (found.class_scores[:, :1] < 0)
-        return found._replace(kinds=torch.cat([found.kinds, veto], -1), is_unfamiliar=is_unfamiliar)
+        novelty = found.novelty * (found.class_scores[:, :1] < 0)
+        return found._replace(kinds=torch.cat([found.kinds, veto], -1), novelty=novelty)
 
     def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
         """A class's name is one noun, whatever the tagger makes of "sku-4471" or "left-glove"."""

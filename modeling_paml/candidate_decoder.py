@@ -119,11 +119,11 @@ def defer_to_teacher(logits: Tensor, candidates: Candidates) -> Tensor:
     So such a name's best score becomes the teacher's, and attributes can only lower it.
     """
     is_name, is_plain = candidates.is_name, candidates.is_plain
-    if candidates.is_unfamiliar is None or is_name is None or is_plain is None:
+    if candidates.novelty is None or is_name is None or is_plain is None:
         return logits
     lead = logits.amax(-1, keepdim=True) - candidates.teacher_score.amax(-1, keepdim=True)
     lead = torch.where(is_name, lead, lead.relu() * is_plain)
-    return logits - (lead + candidates.penalty) * candidates.is_unfamiliar
+    return logits - (lead + candidates.penalty) * candidates.novelty
 
 
 def answer(

@@ -75,8 +75,8 @@ class Candidates(NamedTuple):
     is_plain: Tensor | None = None  # it has only a subject, and so does not choose among things
     is_name: Tensor | None = None  # which is one noun, in the singular
     kinds: Tensor | None = None  # `KindEncoder`'s
-    is_unfamiliar: Tensor | None = None  # training did not have its subject
-    penalty: Tensor | float = 0.0  # on its score's logit, if so
+    novelty: Tensor | None = None  # 0 if training had its subject, and 1 if it had nothing like it
+    penalty: Tensor | float = 0.0  # on its score's logit, at a novelty of 1
     # From one that was taught classes
     class_scores: Tensor | None = None  # -1 unless the phrase is about a taught class
     is_class_name: Tensor | None = None  # and says nothing else

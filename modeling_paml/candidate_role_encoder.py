@@ -111,20 +111,26 @@ class RoleEncoder(CandidateEncoder):
         found = super().estimate(photos, phrase_features, mask, photo_index)
         width = self.widths[1]
         _, parsed = self._split(phrase_features[..., :-width])
-        is_unfamiliar, penalty = self.judge_subject(parsed, phrase_features[..., -width:], mask)
-        scores = found.teacher_score - penalty * is_unfamiliar
-        return Estimate(scores, parsed.is_name, parsed.is_plain & is_unfamiliar)
+        novelty, penalty = self.judge_subject(parsed, phrase_features[..., -width:], mask)
+        scores = found.teacher_score - penalty * novelty
+        return Estimate(scores, parsed.is_name, parsed.is_plain & (novelty == 1))
 
     def judge_subject(self, parsed: Parse, queries: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether training lacked the subject, and what its score's logit then loses.
+        """The subject's novelty, and what its score's logit loses if it is wholly unfamiliar.
 
         A query that is like all names fits all things, and so loses more.
         """
-        config, nouns = self.config, self.config.familiar_nouns
-        prompted = self.last(queries.mT, mask).float()
-        hubness = (prompted * self.lexicon.names.float().mean(0)).sum(-1, keepdim=True)
-        is_unfamiliar = parsed.has_other_subject(nouns) if nouns else torch.zeros_like(hubness) > 0
-        return is_unfamiliar, config.unfamiliar_penalty + config.hubness_weight * hubness
+        config, names = self.config, self.lexicon.names.float()
+        subject, prompted = queries[:, 0].float(), self.last(queries.mT, mask).float()
+        hubness = (prompted * names.mean(0)).sum(-1, keepdim=True)
+        novelty = torch.zeros_like(hubness)
+        if config.familiar_nouns:
+            novelty = parsed.has_other_subject(config.familiar_nouns).float()
+        if config.familiar_names:
+            nearest = (subject @ names[config.familiar_names].T).float().amax(-1, keepdim=True)
+            gap = (config.synonym_cosine - nearest) / config.synonym_margin
+            novelty = novelty * gap.clamp(0, 1)
+        return novelty, config.unfamiliar_penalty + config.hubness_weight * hubness
 
     def gather(
         self,
@@ -172,14 +178,14 @@ class RoleEncoder(CandidateEncoder):
 
         with torch.no_grad():
             kinds = self.kinds(self.centred(queries[:, 0]).to(words.dtype), parsed.hashes)
-        is_unfamiliar, penalty = self.judge_subject(parsed, queries, mask)
+        novelty, penalty = self.judge_subject(parsed, queries, mask)
         candidates = candidates._replace(
             priors=self.attribute_priors(fit.to(plain.dtype)).float(),
             is_plural=parsed.is_plural.amax(1) > 0,
             is_plain=parsed.is_plain,
             is_name=parsed.is_name,
             kinds=kinds,
-            is_unfamiliar=is_unfamiliar,
+            novelty=novelty,
             penalty=penalty,
         )
         if selection.landmarks is None:  # all the phrases are plain

@@ -197,6 +197,7 @@ class CandidateConfig(PamlConfig):
             *("num_landmark_candidates", "member_ratio", "class_rank_weight"),
             *("doubt_offset", "doubt_weight"),
             *("familiar_nouns", "unfamiliar_penalty", "hubness_weight"),
+            *("familiar_names", "synonym_cosine", "synonym_margin"),
         ),
     }
 
@@ -236,6 +237,11 @@ class CandidateConfig(PamlConfig):
     familiar_nouns: list[list[int]] | None = None
     unfamiliar_penalty: float | int = 1.0
     hubness_weight: float | int = 7.0
+    # The places of the familiar nouns among the everyday names. A subject with this cosine to one
+    # is its synonym, and as familiar. It becomes less so down to the margin below that.
+    familiar_names: list[int] | None = None
+    synonym_cosine: float | int = 0.9
+    synonym_margin: float | int = 0.1
     # The class head's logit before training. In a longer phrase, that logit takes `class_share`
     # of the detector's, which lies lower by the offset.
     class_start_weights: dict[str, float | int] = _table(
@@ -267,8 +273,9 @@ class CandidateConfig(PamlConfig):
         ):
             if getattr(self, name) < 1:
                 raise ValueError(f"{name} must be 1 or more")
-        if not self.similarity_scale > 0:
-            raise ValueError("similarity_scale must be more than 0")
+        for name in "similarity_scale", "synonym_margin":
+            if not getattr(self, name) > 0:
+                raise ValueError(f"{name} must be more than 0")
         super().__post_init__(**kwargs)
 
 

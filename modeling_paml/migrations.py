@@ -40,6 +40,7 @@ CANDIDATE_NUMBERS: Settings = {
     **{"use_roles": False, "num_landmark_candidates": 12, "use_part_suppression": False},
     **{"doubt_offset": 1.0, "doubt_weight": 1.25},
     **{"familiar_nouns": None, "unfamiliar_penalty": 1.0, "hubness_weight": 7.0},
+    **{"familiar_names": None, "synonym_cosine": 0.9, "synonym_margin": 0.1},
 }
 CAPTIONER_NUMBERS: Settings = {
     **{"same_tag_iou": 0.5, "other_tag_iou": 0.8, "sure_threshold": 0.3, "copy_penalty": 1.0},

@@ -96,7 +96,8 @@ def penalty(ground, noun):
 
 
 @pytest.mark.parametrize(
-    "phrase", ["dog", "zebras", "a fire hydrant", "the woman with a flag", "the left one"]
+    "phrase",
+    ["dog", "zebras", "a fire hydrant", "stopsign", "the woman with a flag", "the left one"],
 )
 def test_a_familiar_subject_keeps_the_heads_score(logits, phrase):
     familiar, shipped, _ = logits(phrase)
@@ -108,6 +109,17 @@ def test_an_unfamiliar_name_gets_the_teachers_score_less_a_penalty(ground, logit
     """The last two only end in a familiar noun."""
     _, shipped, teacher = logits(f"the {noun}")
     assert shipped == pytest.approx(teacher - penalty(ground, noun), abs=2e-3)
+
+
+@pytest.mark.parametrize(("noun", "like"), [("rucksack", "backpack"), ("kitten", "cat")])
+def test_a_synonym_is_as_familiar_as_its_query_is_near(ground, logits, noun, like):
+    ids = ground.backend.processor.tokenizer([noun, like], padding=True, return_tensors="pt")
+    with torch.inference_mode():
+        own, other = ground.model.encoder.detector.embed_queries(ids.input_ids)
+    novelty = (0.9 - (own @ other).item()) / 0.1
+    familiar, shipped, teacher = logits(noun)
+    expected = familiar + novelty * (teacher - penalty(ground, noun) - familiar)
+    assert 0.05 < novelty < 0.95 and shipped == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("subject", ["black helmet", "pink helmet", "striped flag"])

@@ -44,9 +44,10 @@ def tiny_folder(request, tiny_folder, tiny_backbones, tmp_path_factory):
     vision, _ = own.pop("vision_config"), own.pop("text_config")
     if request.param == "base":
         del own["vision_revision"], own["text_revision"], own["format_version"], own["classes"]
-        del own["network"], own["familiar_nouns"]
+        del own["network"], own["familiar_nouns"], own["familiar_names"]
         parts = tiny_base(tiny_backbones | own | {"image_size": 48})
-        parts[0].config.familiar_nouns = config.familiar_nouns  # as training sets it
+        for name in "familiar_nouns", "familiar_names":  # as training sets them
+            setattr(parts[0].config, name, getattr(config, name))
     else:
         narrow = {"hidden_size": 16, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
         parts = tiny_model(**own, vision_config=vision | narrow), tiny_processor(do_pad=False)

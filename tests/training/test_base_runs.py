@@ -20,6 +20,7 @@ from paml.core.provenance import Training
 from paml.data import mix, split_together
 from paml.grounding.expressions import generate_from_classes
 from paml.grounding.expressions.templates import plain_phrases
+from paml.grounding.lexicon import everyday_names
 from paml.grounding.loading import load_model
 from paml.grounding.training import hard_negatives
 from paml.grounding.training.attribute_labels import GARMENTS, AttributeLabels
@@ -71,16 +72,21 @@ def scene(tmp_path):
 
 
 def test_the_subjects_of_enough_photos_become_familiar(tmp_path):
-    rows = [f"{n}.png,{'a banjo' if n == 0 else 'otters near a kayak'},1 1 8 8" for n in range(60)]
+    rows = [
+        f"{n}.png,{'a banjo' if n == 0 else 'sea lions near a kayak'},1 1 8 8" for n in range(60)
+    ]
     for number in range(60):
         Image.new("L", (9, 9), number).save(tmp_path / f"{number}.png")
     (tmp_path / "said.csv").write_text("\n".join(["image,phrase,box", *rows]))
     model, processor = load_model("base")
-    before = model.config.familiar_nouns
+    before, names = model.config.familiar_nouns, model.config.familiar_names
     add_familiar_nouns(model.encoder, processor.tokenizer, load_corpus(tmp_path / "said.csv"))
     after = model.config.familiar_nouns
-    assert [processor.tokenizer.decode(noun) for noun in after if noun not in before] == ["otter"]
-    assert len(after) == len(before) + 1
+    new = {processor.tokenizer.decode(noun) for noun in after if noun not in before}
+    assert new == {"sea lion", "sealion"} and len(after) == len(before) + 2
+    assert model.config.familiar_names == names
+    listed = {[*everyday_names()][place] for place in names}
+    assert {"dog", "stop sign"} <= listed and not {"banjo", "kayak"} & listed
 
 
 def test_a_new_model_gets_its_familiar_nouns(scene, tiny_backbones):

@@ -43,13 +43,15 @@ FAMILIAR_PHOTOS, FAMILIAR_SHARE = 10, 0.02  # a familiar noun is the subject on 
 def add_familiar_nouns(encoder: RoleEncoder, tokenizer: Any, corpus: Corpus) -> None:
     singulars, photos = encoder.tagger.singulars.tolist(), defaultdict(set)
 
+    def spell(word: str) -> tuple[int, ...]:
+        return tuple(tokenizer(word, add_special_tokens=False).input_ids)
+
     @cache
     def subject(phrase: str) -> tuple[int, ...]:
         tokens: list[int] = []
         for word, role in label(phrase):
             if role in (NOUN, PLURAL):
-                ids = tokenizer(word, add_special_tokens=False).input_ids
-                tokens += [singulars[token] for token in ids] if role == PLURAL else ids
+                tokens += [singulars[token] if role == PLURAL else token for token in spell(word)]
         return tuple(tokens)
 
     for phrase, photo in zip(corpus.column("phrase"), corpus.column("image"), strict=True):
@@ -57,7 +59,11 @@ def add_familiar_nouns(encoder: RoleEncoder, tokenizer: Any, corpus: Corpus) -> 
     least = min(FAMILIAR_PHOTOS, FAMILIAR_SHARE * len(corpus.photos))
     found = {noun for noun, own in photos.items() if noun and len(own) >= least}
     found.update(map(tuple, encoder.config.familiar_nouns or ()))
+    # Lists of classes often leave out the spaces, as in "stopsign".
+    found |= {spell(tokenizer.decode(noun).replace(" ", "")) for noun in found}
     encoder.config.familiar_nouns = sorted(map(list, found))
+    names = zip(range(encoder.config.num_names), everyday_names(), strict=False)
+    encoder.config.familiar_names = [place for place, name in names if subject(name) in found]
 
 
 def learn_language(
