@@ -206,15 +206,13 @@ class RoleEncoder(CandidateEncoder):
         instances = self.ranks.find_instances(plain, candidates.teacher_score, boxes)
         choosing = torch.cat([text[:, 0], _mean(text, parsed.selects * parsed.is_read)[:, 0]], -1)
         logits, taught = instances[:, 1], candidates.class_scores
-        selects = weights = parsed.selects.amax(1, keepdim=True).float()
+        selects = parsed.selects.amax(1, keepdim=True).float()
         if taught is not None:  # a class head knows its own instances better
             logits = torch.where(taught < 0, logits, taught.clamp(1e-4, 1 - 1e-4).logit())
-            choice = torch.where(taught[..., None] < 0, 1.0, self.config.class_rank_weight)
-            weights = selects * F.pad(choice, (0, 1), value=1)
         rank_features, rank_priors = self.ranks(logits, boxes, choosing)
         return candidates._replace(
             image=candidates.image + (features + rank_features * selects.to(features.dtype)),
-            priors=candidates.priors + (priors + rank_priors * weights),
+            priors=candidates.priors + (priors + rank_priors * selects),
             instance_logits=instances,
         )
 

@@ -194,8 +194,7 @@ class CandidateConfig(PamlConfig):
     dependents: ClassVar = {
         "use_discriminative_encoder": ("num_context_layers", "similarity_scale"),
         "use_roles": (
-            *("num_landmark_candidates", "member_ratio", "class_rank_weight"),
-            *("doubt_offset", "doubt_weight"),
+            *("num_landmark_candidates", "member_ratio", "doubt_offset", "doubt_weight"),
             *("familiar_nouns", "unfamiliar_penalty", "hubness_weight"),
             *("familiar_names", "synonym_cosine", "synonym_margin"),
         ),
@@ -247,9 +246,8 @@ class CandidateConfig(PamlConfig):
     class_start_weights: dict[str, float | int] = _table(
         logit=0.7, prompted=0.9, objectness=-0.1, log_area=-0.05, bias=1.7
     )
-    class_share: float | int = 0.7
+    class_share: float | int = 1.0
     class_logit_offset: float | int = 1.5
-    class_rank_weight: float | int = 2.0  # in the choice, since a class head counts more surely
     # Factors on learnt corrections, so that all of them learn at one rate.
     gains: dict[str, float | int] = _table(
         logit=2.0,

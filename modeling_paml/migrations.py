@@ -31,12 +31,7 @@ CANDIDATE_NUMBERS: Settings = {
     "gains": {"logit": 2.0, "box": 0.1, "teacher_gate": 10.0}
     | {"class_weights": 3.0, "class_features": 0.125, "class_box": 0.05},
     **{"word_logit_offset": 4.5, "similarity_scale": 8.0, "learnt_score_share": 0.35},
-    **{
-        "class_share": 0.7,
-        "class_logit_offset": 1.5,
-        "member_ratio": 0.35,
-        "class_rank_weight": 2.0,
-    },
+    **{"class_share": 0.7, "class_logit_offset": 1.5, "member_ratio": 0.35},
     **{"use_roles": False, "num_landmark_candidates": 12, "use_part_suppression": False},
     **{"doubt_offset": 1.0, "doubt_weight": 1.25},
     **{"familiar_nouns": None, "unfamiliar_penalty": 1.0, "hubness_weight": 7.0},
