@@ -274,6 +274,8 @@ class CandidateConfig(PamlConfig):
         for name in "similarity_scale", "synonym_margin":
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be more than 0")
+        if not all(0 <= place < self.num_names for place in self.familiar_names or ()):
+            raise ValueError("familiar_names must lie between 0 and num_names")
         super().__post_init__(**kwargs)
 
 
