@@ -62,7 +62,8 @@ class ClassEncoder(CandidateEncoder):
         widths = self.num_classes, 1, 1, *self.widths
         classes, bare, named, words, queries = phrase_features.split(widths, -1)
         is_bare, is_taught = bare[:, 0] > 0, classes[:, 0].amax(-1, keepdim=True) > 0
-        share = torch.where(is_bare, 1.0, self.config.class_share) * is_taught  # (phrases, 1)
+        is_described = ~is_bare & self.has_attributes(words)
+        share = torch.where(is_described, self.config.class_share, 1.0) * is_taught  # (phrases, 1)
 
         with torch.autocast(words.device.type, enabled=False):
             taught = self.match_classes(photos, classes, photo_index)
@@ -92,6 +93,10 @@ class ClassEncoder(CandidateEncoder):
         is_taught = classes[:, 0].amax(-1, keepdim=True) > 0
         scores = torch.where(is_taught, scores, -1.0)
         return found._replace(is_bound=found.is_bound & ~is_taught, class_scores=scores)
+
+    def has_attributes(self, words: Tensor) -> Tensor | bool:
+        """Whether the subject's query says more than its class. Without roles, any word may."""
+        return True
 
     def match_classes(
         self, photos: CandidatePhotos, classes: Tensor, photo_index: Tensor
@@ -126,6 +131,9 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
         novelty = found.novelty * (found.class_scores[:, :1] < 0)
         return found._replace(kinds=torch.cat([found.kinds, veto], -1), novelty=novelty)
 
+    def has_attributes(self, words: Tensor) -> Tensor:
+        return self._split(words)[1].has_attributes
+
     def read_roles(self, input_ids: Tensor) -> tuple[Tensor, Tensor]:
         """A class's name is one noun, whatever the tagger makes of "sku-4471" or "left-glove"."""
         roles, singular_ids = super().read_roles(input_ids)
@@ -133,7 +141,7 @@ class RoleClassEncoder(ClassEncoder, RoleEncoder):
         return roles.where(~is_name, NOUN), singular_ids.where(~is_name, input_ids)
 
     def blend(self, logits: Tensor, class_logits: Tensor, share: Tensor) -> Tensor:
-        """A longer phrase gets log-probabilities, since "the right one" may not be the surest."""
+        """With attributes it takes log-probabilities, since the red one may not be the surest."""
         scale, shift = self.class_head.calibration.float()
         log_scores = -F.softplus(-scale * class_logits - shift)  # ONNX's logsigmoid can be infinite
         return super().blend(logits, log_scores.where(share < 1, class_logits), share)

@@ -46,8 +46,12 @@ class Parse(NamedTuple):
         return self.selects.amax(1) == 0
 
     @property
+    def has_attributes(self) -> Tensor:
+        return self.attributes[..., :1].amax(1) > 0
+
+    @property
     def is_name(self) -> Tensor:
-        return self.is_plain & (self.attributes[..., :1].amax(1) == 0)
+        return self.is_plain & ~self.has_attributes
 
     def has_other_subject(self, nouns: list[list[int]]) -> Tensor:
         """Whether its subject has nouns, and they are none of `nouns`: (phrases, 1).

@@ -241,12 +241,12 @@ class CandidateConfig(PamlConfig):
     familiar_names: list[int] | None = None
     synonym_cosine: float | int = 0.9
     synonym_margin: float | int = 0.1
-    # The class head's logit before training. In a longer phrase, that logit takes `class_share`
-    # of the detector's, which lies lower by the offset.
+    # The class head's logit before training. For a subject with attributes, that logit takes only
+    # `class_share` of the detector's, which lies lower by the offset.
     class_start_weights: dict[str, float | int] = _table(
         logit=0.7, prompted=0.9, objectness=-0.1, log_area=-0.05, bias=1.7
     )
-    class_share: float | int = 1.0
+    class_share: float | int = 0.7
     class_logit_offset: float | int = 1.5
     # Factors on learnt corrections, so that all of them learn at one rate.
     gains: dict[str, float | int] = _table(

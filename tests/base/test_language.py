@@ -140,3 +140,12 @@ def test_a_taught_class_is_familiar(ground):
     taught.model.config.familiar_nouns = None
     own_before, other_before = (row["score"] for row in taught(photo, phrases, 0))
     assert own == own_before and other < other_before
+
+
+def test_the_detector_has_a_say_in_a_taught_subject_only_for_its_attributes(ground):
+    taught = ground.with_examples(Examples([Example(example_photo(), [("gizmo", HELMET)])]))
+    photo, phrases = taught.encode(example_photo()), ["the right gizmo", "the black gizmo"]
+    side, colour = (row["score"] for row in taught(photo, phrases, 0))
+    taught.model.config.class_share = 1.0
+    side_alone, colour_alone = (row["score"] for row in taught(photo, phrases, 0))
+    assert side == side_alone and colour != colour_alone
