@@ -131,7 +131,7 @@ def test_a_plain_phrase_gets_the_same_beside_one_that_chooses(tagged):
     assert_close(both.candidate_scores[:1], alone.candidate_scores)
 
 
-def test_a_taught_class_is_counted_by_its_own_scores_and_its_rank_weighs_more(tagged):
+def test_a_taught_class_is_counted_by_its_own_scores(tagged):
     encoder, asked = tagged.model.encoder, []
     choose, encoder.choose = encoder.choose, lambda *args: asked.append(args) or choose(*args)
     tagged("b dog", "RN")
@@ -143,7 +143,7 @@ def test_a_taught_class_is_counted_by_its_own_scores_and_its_rank_weighs_more(ta
     own = choose(candidates, *others).instance_logits[:, 1].sigmoid()
     encoder.ranks.forward = lambda logits, *_: (0, logits[..., None].expand(-1, -1, 2))
     assert_close(added(torch.full_like(own, -1)), added(None))
-    assert_close(added(torch.full_like(own, 0.75))[0, 0], math.log(3) * torch.tensor([2.0, 1]))
+    assert_close(added(torch.full_like(own, 0.75))[0, 0], torch.full((2,), math.log(3)))
 
 
 def test_only_a_span_with_an_attribute_must_fit_it(tagged):
