@@ -6,6 +6,8 @@ A class is found if its box, with no flag, has an IoU above 0.5. The next strip'
 """
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from paml.core.batching import batched
 from paml.core.pictures import save_picture
 from paml.core.progress import progress
 from paml.grounding.evaluation.overlap import HIT, best_iou
+from paml.processing.phrases import Grounded
 
 Strip = tuple[Image.Image, dict[str, np.ndarray]]  # with each class's box
 
@@ -31,7 +34,9 @@ def join(rows: list[dict[str, Any]]) -> Strip:
     return strip, boxes
 
 
-def report(label: str, ground: Grounder, strips: list[Strip], folder: Path | None) -> None:
+def report(
+    label: str, ground: Callable[..., Grounded], strips: list[Strip], folder: Path | None
+) -> None:
     hits, strays = [], []
     for number, (photo, boxes) in enumerate(progress(strips, label, "strips")):
         absent = [name for name in strips[(number + 1) % len(strips)][1] if name not in boxes]
@@ -58,6 +63,7 @@ def main() -> None:
         args.draw.mkdir(parents=True, exist_ok=True)
     ground = Grounder.load(args.model, "cpu")
     report("By default", ground, strips, args.draw)
+    report("Best guess", partial(ground, threshold=0), strips, args.draw)
     report("No tiles", Grounder(ground.backend, tiles=False), strips, args.draw)
 
 

@@ -39,7 +39,7 @@ def _likely(fit: ResizeAndPad, estimate: Prediction, floor: float) -> np.ndarray
     scores = estimate["candidate_scores"].max(-1)
     odds = floor / (1 - floor) / np.exp(fit.skip_margin or 0)
     is_kept = (scores >= odds / (1 + odds)) | (estimate["is_name"] < 0.5)
-    is_kept &= (scores >= floor - ROUNDING) | (estimate.get("is_bound", 0) < 0.5)
+    is_kept &= (scores >= floor - ROUNDING) | (estimate["is_bound"] < 0.5)
     is_kept[np.argsort(-scores)[:ALWAYS]] = True
     return np.flatnonzero(is_kept | is_crowded(estimate, fit.instance_threshold or 0, ~is_kept))
 

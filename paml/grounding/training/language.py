@@ -42,9 +42,7 @@ FAMILIAR_PHOTOS, FAMILIAR_SHARE = 10, 0.02  # a familiar noun is the subject on 
 
 def add_familiar_nouns(encoder: RoleEncoder, tokenizer: Any, corpus: Corpus) -> None:
     singulars, photos = encoder.tagger.singulars.tolist(), defaultdict(set)
-
-    def spell(word: str) -> tuple[int, ...]:
-        return tuple(tokenizer(word, add_special_tokens=False).input_ids)
+    spell = _speller(tokenizer)
 
     @cache
     def subject(phrase: str) -> tuple[int, ...]:
@@ -77,6 +75,10 @@ def learn_language(
         _fit(encoder.kinds, "kinds", steps, _kind_loss(encoder, tokenizer, rng))
 
 
+def _speller(tokenizer: Any) -> Callable[[str], tuple[int, ...]]:
+    return cache(lambda word: tuple(tokenizer(word, add_special_tokens=False).input_ids))
+
+
 def _fit(part: nn.Module, name: str, steps: int, loss: Callable[[], Tensor]) -> None:
     optimizer = torch.optim.AdamW(part.requires_grad_().parameters(), weight_decay=0.05)
     for step in trange(steps, desc=f"Learning {name}", leave=False, mininterval=2):
@@ -94,7 +96,7 @@ def _role_loss(
     own, names = [label(phrase) for phrase in sorted(set(phrases))], list(everyday_names())
     rare = rare_words(tokenizer, 2 * len(names))
     nouns = [*filter(is_noun_like, [*names, *rare, *_made_up_words(tokenizer, 3000, rng)])]
-    spell = cache(lambda word: tokenizer(word, add_special_tokens=False).input_ids)
+    spell = _speller(tokenizer)
 
     def draw() -> Tagged:
         if rng.random() < FRAME_RATE:
