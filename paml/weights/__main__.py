@@ -13,7 +13,6 @@ from ..core.files import atomic_folder, read_json
 from ..core.models import head_weights, save_head
 from ..core.outputs import claim
 from ..core.provenance import TRAINING_FILE
-from ..grounding.presets import SKIP_MARGIN
 from ..kinds import kind_of
 
 MOST_BYTES = 25e6  # of a file in git
@@ -24,8 +23,6 @@ def ship(run: Path) -> None:
     kind = kind_of(run)
     model, processor = kind.load(run)
     home, head = _home_of(model.config), head_weights(model).values()
-    if home == BASE:  # its second stage, as any fine-tuning, removed it
-        processor.image_processor.skip_margin = SKIP_MARGIN
     if sum(tensor.nbytes for tensor in head) > MOST_BYTES:
         for tensor in (tensor for tensor in head if tensor.is_floating_point()):
             tensor.copy_(tensor.half())

@@ -10,7 +10,6 @@ from paml import load_corpus
 from paml.grounding.expressions import make_mosaics
 from paml.grounding.expressions.clauses import clauses
 from paml.grounding.expressions.contrasts import by_colour, misfits, negations
-from paml.grounding.expressions.mosaics import _lay_out
 from paml.grounding.expressions.scene import Thing
 from paml.grounding.expressions.spatial import ordinals
 from paml.processing.photos import load_photo
@@ -80,20 +79,4 @@ def test_a_mosaics_boxes_lie_on_their_objects(tmp_path):
     for row in rows:
         inner = np.array(load_photo(row["image"]).crop(row["box"]))
         assert np.abs(np.median(inner, (0, 1)) - ImageColor.getrgb(row["phrase"])).max() < 30
-        assert load_photo(row["image"]).size == (row["width"], row["height"])
     assert make_mosaics(corpus, 20, seed=0).rows.to_list() == mosaics.rows.to_list()
-
-
-def test_a_mosaics_cells_fill_it_and_its_seams_move():
-    seams = set()
-    for seed in range(20):
-        mosaic = _lay_out([[1, 2], [3, 4]], Random(seed))
-        (*_, x, y), *_, (*_, width, height) = mosaic
-        assert mosaic == {
-            (0, 0, x, y): 1,
-            (x, 0, width, y): 2,
-            (0, y, x, height): 3,
-            (x, y, width, height): 4,
-        }
-        seams.add(x / width)
-    assert min(seams) < 0.45 and max(seams) > 0.55

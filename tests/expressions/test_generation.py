@@ -78,14 +78,6 @@ def test_places_in_a_row():
     assert all_places(four) == [["left"], ["second left"], ["second right"], ["right"]]
 
 
-def test_the_left_one_can_lie_on_the_right_only_if_no_other_lacks_a_box():
-    pair = scene(("a dog", [55, 40, 70, 60]), ("a dog", [80, 40, 95, 60]))
-    inner, outer = pair.things
-    assert all_places(pair) == [[], ["right"]]
-    assert places(inner, [outer], all_boxed=True) == ["left"]
-    assert places(inner, [], all_boxed=True) == []
-
-
 def test_places_by_height_and_size():
     dogs = scene(("a dog", [20, 45, 80, 100]), ("a dog", [42, 5, 58, 25]))
     assert all_places(dogs) == [["bottom", "front", "big"], ["top", "back", "small"]]

@@ -85,7 +85,7 @@ def _describe(things: list[Thing], descriptions: Descriptions, rng: Random) -> I
         name, distractors = thing.row["phrase"], _distractors(thing, things)
         true = list(clauses(thing, distractors, [t for t in seen if t.row["phrase"] != name]))
         telling = [clause for clause in true if clause.singles_out]
-        where = places(thing, distractors, all_boxed=True)
+        where = places(thing, distractors)
         wanted = bool(distractors) or rng.random() < LONE_OBJECT_RATE
         phrases = []
         if where and wanted:
@@ -164,7 +164,7 @@ def _in_rows(things: list[Thing], rng: Random) -> tuple[list[Meant], list[Meant]
     for thing in (thing for thing in things if area(thing.box) > MIN_LANDMARK_AREA):
         distractors, name = _distractors(thing, things), synonym(thing.name, rng)
         if distractors[1:] or (distractors and rng.random() < 0.05):
-            sides = [side for side in places(thing, distractors, all_boxed=True) if side in SIDES]
+            sides = [side for side in places(thing, distractors) if side in SIDES]
             for rows, own in (counted, ordinals(thing, distractors)), (outermost, sides):
                 rows += [(_template([place], rng).replace("*", name), [thing]) for place in own]
     return counted, outermost

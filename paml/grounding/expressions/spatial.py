@@ -42,16 +42,13 @@ TEMPLATES = {
 }
 
 
-def places(thing: Thing, distractors: Sequence[Thing], all_boxed: bool = False) -> list[str]:
-    """The keys of TEMPLATES that fit `thing`, and plainly fit none of its distractors.
-
-    Alone, it must lie well to a side. The outermost of several may lie anywhere if `all_boxed`,
-    and otherwise not far into the other half, since one with no box may lie beyond it.
-    """
-    found, least = [], (-0.5 if all_boxed else -0.05) if distractors else 0.17
+def places(thing: Thing, distractors: Sequence[Thing]) -> list[str]:
+    """The keys of TEMPLATES that fit `thing`, and plainly fit none of its distractors."""
+    found = []
     for axis, (start, end) in ENDS.items():
         for word, sign in ((start, -1), (end, 1)):
-            off_centre = sign * (thing.centre(axis) - 0.5) > least
+            # Among distractors it need only be the outermost. Alone, it must lie well to that side.
+            off_centre = sign * (thing.centre(axis) - 0.5) > (-0.05 if distractors else 0.17)
             if off_centre and all(_is_beyond(thing, other, axis, sign) for other in distractors):
                 found.append(word)
     if distractors and all(other.is_single for other in distractors):
