@@ -30,6 +30,7 @@ ABSENT = {  # an estimate of 40 names
     "candidate_scores": np.zeros((40, 8)),
     "candidate_boxes": np.full((40, 8, 4), 0.5),
     "is_name": np.ones(40),
+    "is_bound": np.zeros(40),
 }
 
 
