@@ -79,4 +79,5 @@ def test_a_mosaics_boxes_lie_on_their_objects(tmp_path):
     for row in rows:
         inner = np.array(load_photo(row["image"]).crop(row["box"]))
         assert np.abs(np.median(inner, (0, 1)) - ImageColor.getrgb(row["phrase"])).max() < 30
+        assert load_photo(row["image"]).size == (row["width"], row["height"])
     assert make_mosaics(corpus, 20, seed=0).rows.to_list() == mosaics.rows.to_list()
